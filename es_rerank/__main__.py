@@ -1,0 +1,3 @@
+from es_rerank.cli import main
+
+main()

@@ -1,0 +1,23 @@
+"""The `es-rerank` command."""
+
+import os
+
+# A search multiplies small matrices, for which BLAS threads cost more than they save, and spin
+# on cores that the model needs. numpy reads this on import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def main() -> None:
+    import typer
+
+    from es_rerank.cli import demo, serve, warm
+
+    app = typer.Typer(
+        help="Better results from Elasticsearch or OpenSearch: change one URL.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for command in (serve.serve, warm.warm, demo.demo):
+        app.command()(command)
+    app(prog_name="es-rerank")

@@ -1,0 +1,54 @@
+"""What the commands share: their options, and how they run and stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import uvloop
+from rich.console import Console
+
+from es_rerank.errors import Problem
+
+UpstreamOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="The engine, such as http://localhost:9200.")
+]
+PortOption = Annotated[
+    int | None, typer.Option(help="Where to listen: 9280 by default, any free port with 0.")
+]
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")]
+
+# Names and messages come from users and engines, and are never markup.
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def run(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+    """Runs until the command ends (True) or a signal stops it (False), after its clean-up."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
+    logging.getLogger("es_rerank").setLevel(logging.INFO)
+    try:
+        return uvloop.run(_until_signal(command))
+    except Problem as problem:
+        typer.echo(f"es-rerank: {problem}", err=True)
+        raise typer.Exit(1) from None
+
+
+async def _until_signal(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+    task = asyncio.create_task(command())
+
+    def stop() -> None:
+        # Once only: a terminal and make may each send a signal, and the clean-up must finish.
+        if not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+    try:
+        await task
+    except asyncio.CancelledError:
+        return False
+    return True

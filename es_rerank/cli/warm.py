@@ -1,0 +1,61 @@
+"""`es-rerank warm`."""
+
+import os
+import time
+from typing import Annotated
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from es_rerank import warming
+from es_rerank.cli.running import ConfigOption, UpstreamOption, console, run
+from es_rerank.errors import Problem
+from es_rerank.settings import Settings, load_settings
+
+
+def warm(
+    index: Annotated[str, typer.Argument(help="An index, alias or pattern.")],
+    upstream: UpstreamOption = None,
+    config: ConfigOption = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="ELASTIC_API_KEY", help="An encoded API key.")
+    ] = None,
+) -> None:
+    """Embed an index's documents ahead of searches. Stop it at any time: a new run resumes."""
+
+    async def command() -> None:
+        await warm_with_progress(
+            load_settings(config, os.environ, upstream=upstream), index, api_key
+        )
+
+    if not run(command):
+        console.print("Stopped. Run the same command to resume.")
+        raise typer.Exit(130)
+
+
+async def warm_with_progress(settings: Settings, index: str, api_key: str | None = None) -> None:
+    start = time.monotonic()
+    columns = "Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    progress = Progress(*columns, console=console)
+    task = progress.add_task("")
+
+    def show(tally: warming.Tally) -> None:
+        progress.update(task, total=tally.total, completed=tally.seen)
+        progress.start()
+
+    try:
+        tally = await warming.warm(settings, index, show, api_key)
+    finally:
+        if progress.live.is_started:
+            progress.stop()
+    if tally.seen and tally.without_text == tally.seen:
+        raise Problem(f"No document of {index!r} has text. Name its `fields` in the settings.")
+    fields = ", ".join(tally.fields.paths) if tally.fields else "guessed from each document"
+    console.print(
+        f"{tally.seen} documents in {time.monotonic() - start:.1f} s: {tally.embedded} embedded, "
+        f"{tally.already_stored} already stored, {tally.without_text} without text. "
+        f"Fields: {fields}.",
+        soft_wrap=True,
+    )
+    if tally.evicted:
+        console.print(f"The store is full and dropped {tally.evicted} entries. Raise store_max_mb.")

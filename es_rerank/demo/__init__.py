@@ -1,0 +1,1 @@
+"""A real engine, a real corpus and the proxy, on this machine."""

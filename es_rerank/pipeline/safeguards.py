@@ -1,0 +1,78 @@
+"""Cases in which the engine knows better than a language model.
+
+A model sees `AB-1234` and `AB-1243` as nearly the same, makes nothing of half a word, and does
+not know that a merchant has boosted a hit. Such searches are left alone, or fenced so that hits
+only trade places with their own kind.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from es_rerank.protocol.outcome import skipped
+from es_rerank.protocol.query_text import QueryText
+from es_rerank.ranking.arrays import Floats, Indices
+
+# In a longer query, the other words carry the meaning when one is broken.
+_SHORT_QUERY_WORDS = 4
+# Crude stemming: a word counts as present if a word in the hit begins like it.
+_STEM_LENGTH = 4
+# Text scores hardly ever fall by this factor from one hit to the next. Boosts make them.
+_CLIFF = 3.0
+# Elasticsearch scores pinned hits at about 1.7e38, each just below the one before.
+_PINNED_SCORE = 1e37
+
+_PUNCTUATION = "\"'()[]{}<>.,;:!?"
+_CODE_LIKE = re.compile(r"[\d_@]|\w\w[.:/]+\w\w")
+# Within a sentence one digit is not enough: "type 2", "vitamin B6" and "3D" are just words.
+_IDENTIFIER = re.compile(r"\d\D*\d|[_@]|[a-z]{2}\.[a-z]{2}")
+
+
+def check_query(query: QueryText) -> None:
+    if not query.supplied and all(map(_CODE_LIKE.search, query.text.split())):
+        raise skipped("identifier")
+
+
+def check_hits(query: QueryText, texts: Sequence[str]) -> None:
+    """Skip if the engine matched something other than the words that the model would read."""
+    if sum(map(bool, texts)) < 2:
+        raise skipped("no_document_text")
+    words = re.findall(r"\w+", query.text.lower())
+    if query.supplied or len(words) > _SHORT_QUERY_WORDS or not query.text.isascii():
+        return
+    lowered = [text.lower() for text in texts]
+
+    def found(beginning: str, ending: str = "") -> bool:
+        # A pattern that starts with its literal is searched many times faster than `\bword`.
+        pattern = re.compile(f"{beginning}(?<![a-z0-9]{beginning}){ending}")
+        return any(map(pattern.search, lowered))
+
+    def found_whole(word: str) -> bool:
+        return found(word, r"(?:s|es|d|ed|ing)?(?![a-z])")
+
+    if found(words[-1]) and not found_whole(words[-1]):
+        raise skipped("prefix_query")
+    if query.fuzzy and not all(found_whole(word.removesuffix("s") or word) for word in words):
+        raise skipped("misspelt_query")
+    if not any(found(word[:_STEM_LENGTH]) for word in words):
+        raise skipped("unmatched_text")
+
+
+def tiers(query: QueryText, texts: Sequence[str], scores: Floats) -> list[Indices]:
+    """Runs of positions, top down, that must not mix."""
+    above, below = scores[:-1], scores[1:]
+    fences = set((np.flatnonzero((above > _CLIFF * below) | (above > _PINNED_SCORE)) + 1).tolist())
+    fences.add(_leading_exact_matches(query.text, texts))
+    return np.split(np.arange(len(scores)), sorted(fences - {0, len(scores)}))
+
+
+def _leading_exact_matches(query: str, texts: Sequence[str]) -> int:
+    """How many of the engine's first hits contain every identifier in the query."""
+    words = {word.strip(_PUNCTUATION) for word in query.lower().split()}
+    literals = [re.escape(word) for word in words if _IDENTIFIER.search(word)]
+    patterns = [re.compile(rf"{word}(?<!\w{word})(?![\w]|-\w)") for word in literals]
+    if not patterns:
+        return 0
+    exact = (all(pattern.search(text) for pattern in patterns) for text in map(str.lower, texts))
+    return next((position for position, match in enumerate(exact) if not match), len(texts))

@@ -1,0 +1,66 @@
+"""A search body, readable as values and rewritable without touching the bytes of its members."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from es_rerank.protocol.outcome import skipped
+
+Members = dict[str, msgspec.Raw]
+decode_members = msgspec.json.Decoder(Members).decode
+decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
+"""What the JSON parsers raise."""
+
+OWN_KEY = "es_rerank"
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A JSON object from which `ext.es_rerank` has been taken out."""
+
+    values: dict[str, Any]
+    members: Members
+    options: Any = msgspec.UNSET
+
+    @property
+    def had_options(self) -> bool:
+        return self.options is not msgspec.UNSET
+
+    def encode(self, changes: dict[str, Any] | None = None) -> bytes:
+        return msgspec.json.encode(self.members | (changes or {}))
+
+
+def read_body(data: bytes) -> Body:
+    if not data:
+        return Body({}, {})
+    try:
+        members = decode_members(data)
+        # msgspec would accept a repeated key, and turn the engine's 400 into a 200.
+        values = json.loads(data, object_pairs_hook=_unique)
+    except UNREADABLE:
+        raise skipped("unreadable_body") from None
+    ext = values.get("ext")
+    if not isinstance(ext, dict) or OWN_KEY not in ext:
+        return Body(values, members)
+    options = ext.pop(OWN_KEY)
+    others = decode_members(members.pop("ext"))
+    del others[OWN_KEY]
+    if others:
+        members["ext"] = msgspec.Raw(msgspec.json.encode(others))
+    return Body(values, members, options)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("repeated key")
+    return members
+
+
+def as_list(value: Any) -> list[Any]:
+    """The query DSL takes one value wherever it takes a list."""
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,42 @@
+"""What a caller may ask of the proxy, in `ext.es_rerank` or in headers."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from es_rerank.protocol.body import Body
+from es_rerank.protocol.errors import bad_request
+
+MAX_WINDOW = 1000
+MAX_DEADLINE_MS = 60_000
+
+WindowSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW)]
+DeadlineMs = Annotated[float, msgspec.Meta(ge=0)]
+
+_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "deadline_ms"}
+
+
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pipeline: str | None = None
+    query: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+    window: WindowSize | None = None
+    deadline_ms: DeadlineMs | None = None
+
+
+def read_options(headers: Mapping[str, str], body: Body) -> Options:
+    """The body's options, with the headers' as their defaults."""
+    options = _convert(body.options, "ext.es_rerank", True) if body.had_options else Options()
+    for header, name in _HEADERS.items():
+        if header in headers:
+            value = getattr(_convert({name: headers[header]}, header, False), name)
+            if getattr(options, name) is None:
+                options = msgspec.structs.replace(options, **{name: value})
+    return options
+
+
+def _convert(value: object, source: str, strict: bool) -> Options:
+    try:
+        return msgspec.convert(value, Options, strict=strict)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise bad_request(f"[{source}] {error}") from None

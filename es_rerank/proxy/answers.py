@@ -1,0 +1,38 @@
+"""The two ways in which a search ends."""
+
+import gzip
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from es_rerank.protocol.media import accepts_gzip
+from es_rerank.proxy.messages import Call, Headers, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Forward:
+    """Send the caller's own request, and stream back whatever the engine says."""
+
+    call: Call
+    outcome: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rewritten:
+    """The engine's status and headers, with a new body."""
+
+    reply: Reply
+    body: bytes
+    outcome: str = ""
+
+    def response(self, request: web.BaseRequest, extra: Headers) -> web.Response:
+        headers, body = self.reply.headers.copy(), self.body
+        headers.update(extra)
+        headers.popall("Content-Length", None)
+        if accepts_gzip(request.headers):
+            headers["Content-Encoding"] = "gzip"
+            body = gzip.compress(body, compresslevel=1, mtime=0)
+        return web.Response(status=self.reply.status, headers=headers, body=body)
+
+
+Answer = Forward | Rewritten

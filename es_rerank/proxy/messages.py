@@ -1,0 +1,78 @@
+"""Requests and responses on their way through the proxy."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterable, Container
+from dataclasses import dataclass, replace
+from typing import Self
+
+from multidict import CIMultiDict, MultiMapping
+
+from es_rerank.protocol.media import content_type_for
+from es_rerank.protocol.paths import without_params
+
+Headers = CIMultiDict[str]
+
+# RFC 9110, section 7.6.1.
+_HOP_BY_HOP = frozenset(
+    """connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
+    transfer-encoding upgrade""".split()
+)
+_IDENTIFYING = re.compile("auth|cert|cookie|key|role|session|tenant|token|user(?!-agent)", re.I)
+
+
+def end_to_end(headers: MultiMapping[str], also_without: Container[str] = ()) -> Headers:
+    """The headers that a proxy passes on, repeats included."""
+    named = {n.strip() for v in headers.getall("Connection", ()) for n in v.lower().split(",")}
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if (key := name.lower()) not in _HOP_BY_HOP and key not in named and key not in also_without
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request to the engine. The path and the query are raw, as the caller sent them."""
+
+    method: str
+    path: str
+    query: str
+    headers: Headers
+    body: bytes | AsyncIterable[bytes] = b""
+
+    def caller(self) -> bytes:
+        """Tells callers apart, by whichever headers may carry their identity."""
+        found = sorted((k.lower(), v) for k, v in self.headers.items() if _IDENTIFYING.search(k))
+        return hashlib.sha256(ascii(found).encode()).digest()
+
+    def with_body(self, body: bytes) -> Self:
+        headers = self.headers.copy()
+        headers.popall("Content-Length", None)
+        headers.popall("Content-Encoding", None)
+        if not self.body:
+            headers["Content-Type"] = content_type_for(headers.get("Accept", ""))
+        return replace(self, headers=headers, body=body)
+
+    def without(self, params: Container[str]) -> Self:
+        return replace(self, query=without_params(self.query, params))
+
+    def get(self, path: str, query: str = "") -> Self:
+        """Another request for JSON, with this caller's credentials."""
+        own = {"accept", "content-encoding", "content-length", "content-type"}
+        return type(self)("GET", path, query, end_to_end(self.headers, own))
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A response that is held in memory."""
+
+    status: int
+    headers: Headers
+    body: bytes
+    seconds: float = 0.0
+    """How long the engine took to give it."""
+
+    @property
+    def from_elasticsearch(self) -> bool:
+        return "X-Elastic-Product" in self.headers

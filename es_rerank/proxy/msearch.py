@@ -1,0 +1,132 @@
+"""`_msearch`: each search is reranked, or left alone, on its own merits."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from es_rerank.protocol.body import UNREADABLE, Body, decode_elements, decode_members, read_body
+from es_rerank.protocol.media import json_body, require_json_answer
+from es_rerank.protocol.msearch import MAX_SEARCHES, Item, join_items, split_items
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped, summarise
+from es_rerank.protocol.paths import read_params
+from es_rerank.protocol.presentation import Presentation
+from es_rerank.protocol.response import UnusableResponse, add_to_took
+from es_rerank.proxy.answers import Answer, Forward, Rewritten
+from es_rerank.proxy.messages import Call, Reply
+from es_rerank.proxy.reranking import Plan, Reranking, never_fatal
+from es_rerank.proxy.search import WIDENING_FAILED
+from es_rerank.proxy.upstream import EngineUnreachable, Upstream
+
+# The other URL parameters of an `_msearch` do not bear on whether its searches can be reranked.
+_INHERITED_PARAMS = ("index", "routing", "search_type")
+
+
+@dataclass(slots=True)
+class _Search:
+    original: Item
+    """Without the proxy's options."""
+    body: Body | None
+    outcome: Outcome
+    plan: Plan | None = None
+    response: Any = None
+
+    @property
+    def widened(self) -> Item:
+        return replace(self.original, body=self.plan.widening.body) if self.plan else self.original
+
+
+@dataclass(frozen=True, slots=True)
+class MsearchEndpoint:
+    upstream: Upstream
+    reranking: Reranking
+
+    async def search(self, call: Call, data: bytes, index: str) -> Answer:
+        try:
+            with never_fatal():
+                lead, items = split_items(json_body(call.headers, data))
+                searches = [_read(item) for item in items]
+                if any(search.body and search.body.had_options for search in searches):
+                    call = call.with_body(join_items(lead, (s.original for s in searches)))
+                return await self._rerank(call, index, lead, searches)
+        except KeepEngineOrder as reason:
+            return Forward(call, str(reason.outcome))
+
+    async def _rerank(self, call: Call, index: str, lead: bytes, searches: list[_Search]) -> Answer:
+        start = time.perf_counter()
+        if len(searches) > MAX_SEARCHES:
+            raise skipped("too_large")
+        params = read_params(call.query)
+        require_json_answer(call.headers, params)
+        presentation = Presentation.read(params)
+        inherited = {name: params[name] for name in _INHERITED_PARAMS if name in params}
+        await asyncio.gather(*(self._plan(call, index, inherited, s) for s in searches))
+        if not any(search.plan for search in searches):
+            return Forward(call, summarise(search.outcome for search in searches))
+
+        try:
+            reply, members = await self._send(call, lead, searches)
+            await asyncio.gather(*(self._page(search, start, reply) for search in searches))
+            if failed := [search for search in searches if search.response is None]:
+                await self._send(call, lead, failed)
+        except (UnusableResponse, EngineUnreachable):
+            for search in searches:
+                self._give_up(search)
+            return Forward(call, summarise(search.outcome for search in searches))
+        members["responses"] = [search.response for search in searches]
+        add_to_took(members, (time.perf_counter() - start - reply.seconds) * 1000)
+        rendered = presentation.render(members, keep_empty=reply.from_elasticsearch)
+        return Rewritten(reply, rendered, summarise(search.outcome for search in searches))
+
+    async def _plan(self, call: Call, index: str, params: dict[str, str], search: _Search) -> None:
+        try:
+            if search.body:
+                index, own_params = search.original.target(index)
+                search.plan = await self.reranking.plan(
+                    call, index, params | own_params, search.body
+                )
+        except KeepEngineOrder as reason:
+            search.outcome = reason.outcome
+
+    async def _send(
+        self, call: Call, lead: bytes, searches: list[_Search]
+    ) -> tuple[Reply, dict[str, Any]]:
+        """Gives each search its response: to the widened form while it has a plan."""
+        body = join_items(lead, (search.widened for search in searches))
+        reply = await self.upstream.fetch(call.without({"filter_path", "pretty"}).with_body(body))
+        try:
+            members = decode_members(reply.body)
+            for search, response in zip(
+                searches, decode_elements(members["responses"]), strict=True
+            ):
+                search.response = response
+        except (*UNREADABLE, KeyError) as error:
+            raise UnusableResponse from error
+        return reply, members
+
+    async def _page(self, search: _Search, start: float, reply: Reply) -> None:
+        if search.plan:
+            answer: msgspec.Raw = search.response
+            try:
+                search.response, search.outcome = await self.reranking.page(search.plan, answer)
+                add_to_took(search.response, (time.perf_counter() - start - reply.seconds) * 1000)
+            except UnusableResponse:
+                self._give_up(search)
+
+    def _give_up(self, search: _Search) -> None:
+        if search.plan:
+            search.outcome = self.reranking.give_up(search.plan, WIDENING_FAILED)
+            search.plan = search.response = None
+
+
+def _read(item: Item) -> _Search:
+    unreadable = Outcome("skipped", "unreadable_body")
+    try:
+        body = read_body(item.body)
+    except KeepEngineOrder:
+        return _Search(item, None, unreadable)
+    return _Search(
+        replace(item, body=body.encode()) if body.had_options else item, body, unreadable
+    )

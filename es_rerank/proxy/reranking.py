@@ -1,0 +1,169 @@
+"""The two halves of reranking a search: before the engine answers, and after.
+
+`_search`, `_msearch` and templates differ only in how they reach the engine in between.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.reranker import Job, Reranker
+from es_rerank.protocol.body import Body
+from es_rerank.protocol.errors import HttpError, bad_request
+from es_rerank.protocol.options import MAX_DEADLINE_MS, read_options
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
+from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
+from es_rerank.protocol.response import WidenedResponse
+from es_rerank.protocol.search import Search, is_system_index, read_search
+from es_rerank.protocol.widening import Widening, widen
+from es_rerank.proxy.catalogue import FieldCatalogue
+from es_rerank.proxy.messages import Call
+from es_rerank.ranking.placement import Ranking
+from es_rerank.settings import Settings
+from es_rerank.storage.orders import PageOrders, ServedOrder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The request's options, with the settings filling the gaps."""
+
+    name: str
+    pipeline: Pipeline
+    window: int
+    deadline_seconds: float
+    query: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    search: Search
+    choice: Choice
+    widening: Widening
+    order_key: bytes
+    order: Job | ServedOrder
+    """A ranking to be made, or the one that an earlier page was cut from."""
+
+
+class Reranking:
+    def __init__(self, settings: Settings, reranker: Reranker, catalogue: FieldCatalogue) -> None:
+        self._settings = settings
+        self._reranker = reranker
+        self._catalogue = catalogue
+        self._orders = PageOrders()
+
+    def choose(self, call: Call, index: str, body: Body) -> Choice:
+        """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
+        settings = self._settings
+        options = read_options(call.headers, body)
+        name = _first(options.pipeline, settings.for_index(index).pipeline, settings.pipeline)
+        if (pipeline := settings.all_pipelines.get(name)) is None:
+            known = ", ".join(settings.all_pipelines)
+            raise bad_request(f"unknown es_rerank pipeline [{name}], expected one of [{known}]")
+        if not pipeline.stages:
+            raise skipped("pipeline_off")
+        window = _first(options.window, pipeline.window, settings.window)
+        deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
+        return Choice(
+            name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options.query
+        )
+
+    async def plan(self, call: Call, index: str, params: dict[str, str], body: Body) -> Plan:
+        """Raises KeepEngineOrder if the search should go to the engine as it is."""
+        with never_fatal():
+            index = index or params.get("index", "")
+            choice = self.choose(call, index, body)
+            search = read_search(index, params, body, self._settings.also_rerank)
+            if search.start >= choice.window:
+                raise skipped("past_window")
+            fields = None
+            if choice.query or search.scoring.clauses:
+                fields = await self._catalogue.text_fields(call, index)
+            if choice.query:
+                query = QueryText(choice.query[:MAX_QUERY_CHARS], supplied=True)
+            else:
+                query = search.scoring.text(fields.non_text if fields else ())
+            widening = widen(search, choice.window, fields)
+
+            identity = [call.caller(), search.selection(), choice.name, choice.window, choice.query]
+            key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
+            # Page 1 is always ranked afresh, so that a search improves as the store warms.
+            served = self._orders.recall(key) if search.start else None
+            if isinstance(served, Outcome):
+                raise KeepEngineOrder(served)
+            try:
+                order = served or self._reranker.begin(choice.pipeline, query)
+            except KeepEngineOrder as reason:
+                self._orders.remember(key, reason.outcome)
+                raise
+            return Plan(search, choice, widening, key, order)
+
+    async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
+        """The caller's page of the widened answer. Raises UnusableResponse if it needs a replay."""
+        response = WidenedResponse(answer, plan.widening, plan.choice.window)
+        try:
+            with never_fatal():
+                ranking, outcome = await self._rank(plan, response)
+        except KeepEngineOrder as reason:
+            ranking, outcome = None, self.give_up(plan, reason.outcome)
+        return response.page(plan.search.start, plan.search.size, ranking), outcome
+
+    def give_up(self, plan: Plan, outcome: Outcome) -> Outcome:
+        """The page is served in the engine's order, so the pages after it must be too."""
+        if isinstance(plan.order, Job):
+            plan.order.abandon()
+            self._orders.remember(plan.order_key, outcome)
+        return outcome
+
+    async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
+        hits, choice = response.hits, plan.choice
+        applied = Outcome(
+            "applied", None, choice.name, choice.window, note=plan.search.scoring.note
+        )
+        if not hits:
+            return None, applied
+        if any(map(is_system_index, {hit.index for hit in hits})):
+            raise skipped("system_index")
+        scores = np.array([hit.score for hit in hits], dtype=np.float64)
+        if not (np.diff(scores, append=0) <= 0).all():
+            raise skipped("unordered_scores")  # Missing, negative, or reordered by the engine.
+        identities = [hit.identity for hit in hits]
+        if isinstance(plan.order, ServedOrder):
+            return plan.order.applied_to(identities, scores), plan.order.outcome
+
+        result = await self._reranker.rank(
+            plan.order, response.texts, scores, choice.deadline_seconds
+        )
+        outcome = applied
+        if result.cold:
+            outcome = replace(
+                applied, status="degraded", reason="cold_documents", ranked=result.scored
+            )
+        if not response.timed_out:
+            served = ServedOrder.of(outcome, result.ranking, identities, scores)
+            self._orders.remember(plan.order_key, served)
+        return result.ranking, outcome
+
+
+@contextmanager
+def never_fatal() -> Iterator[None]:
+    """A fault in reranking costs the reranking, not the search."""
+    try:
+        yield
+    except (KeepEngineOrder, HttpError):
+        raise
+    except Exception:
+        log.exception("Reranking failed, so the search keeps the engine's order")
+        raise degraded("internal_error") from None
+
+
+def _first(*values: Any) -> Any:
+    return next(value for value in values if value is not None)

@@ -1,0 +1,65 @@
+"""`_search` and `_search/template`."""
+
+import time
+from dataclasses import dataclass, replace
+
+from es_rerank.protocol import templates
+from es_rerank.protocol.body import Body, read_body
+from es_rerank.protocol.media import json_body, require_json_answer
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
+from es_rerank.protocol.paths import read_params
+from es_rerank.protocol.presentation import Presentation
+from es_rerank.protocol.response import UnusableResponse, add_to_took
+from es_rerank.protocol.widening import PAGE_PARAMS
+from es_rerank.proxy.answers import Answer, Forward, Rewritten
+from es_rerank.proxy.messages import Call
+from es_rerank.proxy.reranking import Reranking, never_fatal
+from es_rerank.proxy.upstream import EngineUnreachable, Upstream
+
+WIDENING_FAILED = Outcome("degraded", "widening_failed")
+
+
+@dataclass(frozen=True, slots=True)
+class SearchEndpoint:
+    upstream: Upstream
+    reranking: Reranking
+
+    async def search(self, call: Call, data: bytes, index: str, is_template: bool) -> Answer:
+        try:
+            with never_fatal():
+                body = read_body(json_body(call.headers, data))
+                if body.had_options:
+                    call = call.with_body(body.encode())
+                if is_template:
+                    return await self._rerank(*await self._render(call, index, body))
+                return await self._rerank(call, index, body)
+        except KeepEngineOrder as reason:
+            return Forward(call, str(reason.outcome))
+
+    async def _rerank(self, call: Call, index: str, body: Body) -> Rewritten:
+        start = time.perf_counter()
+        params = read_params(call.query)
+        require_json_answer(call.headers, params)
+        presentation = Presentation.read(params)
+        plan = await self.reranking.plan(call, index, params, body)
+        try:
+            reply = await self.upstream.fetch(
+                call.without(PAGE_PARAMS).with_body(plan.widening.body)
+            )
+            if reply.status != 200:
+                raise UnusableResponse
+            page, outcome = await self.reranking.page(plan, reply.body)
+        except (UnusableResponse, EngineUnreachable):
+            raise KeepEngineOrder(self.reranking.give_up(plan, WIDENING_FAILED)) from None
+        add_to_took(page, (time.perf_counter() - start - reply.seconds) * 1000)
+        rendered = presentation.render(page, keep_empty=reply.from_elasticsearch)
+        return Rewritten(reply, rendered, str(outcome))
+
+    async def _render(self, call: Call, index: str, template: Body) -> tuple[Call, str, Body]:
+        """The plain search that the template stands for."""
+        templates.require_known_params(read_params(call.query))
+        self.reranking.choose(call, index, template)  # Spares the rendering if reranking is off.
+        rendering = await self.upstream.fetch(replace(call, path="/_render/template", query=""))
+        search = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
+        body = templates.rendered_search(template, rendering.body)
+        return search.without(templates.IGNORED_PARAMS), index, body
