@@ -1,16 +1,18 @@
 """Running a pipeline on one search's hits, off the event loop and under its deadline."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from es_rerank.models.embedder import Embedder
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline, stage_labels
-from es_rerank.pipeline.vectors import VectorSupply
+from es_rerank.pipeline.vectors import Packed, VectorSupply
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.outcome import degraded, skipped
 from es_rerank.protocol.query_text import QueryText
@@ -18,6 +20,9 @@ from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.placement import Ranking, place
 from es_rerank.ranking.vectors import TextVectors
 from es_rerank.storage.vectors import VectorStore
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 # Waiting for cold documents stops early by this share of the deadline, to leave time to rank.
 _RANKING_SHARE = 0.1
@@ -55,42 +60,56 @@ class Reranker:
         self._pool = ThreadPoolExecutor(threads, "rank")
 
     def use_model(self, embedder: Embedder) -> None:
-        self.vectors = VectorSupply(embedder, self._store, self._pool, self._threads)
+        self.vectors = VectorSupply(embedder, self._store, self._threads)
 
     def begin(self, pipeline: Pipeline, query: QueryText) -> Job:
+        """Starts to embed the query, so that it is done while the engine searches."""
         safeguards.check_query(query)
         if not pipeline.needs_vectors:
             return Job(pipeline, query, None)
         if self.vectors is None:
             raise degraded("model_loading")
-        return Job(pipeline, query, self.vectors.for_query(query.text))
+        return Job(pipeline, query, self._off_loop(self.vectors.embedder.embed_query, query.text))
 
     async def rank(self, job: Job, texts: Sequence[str], scores: Floats, seconds: float) -> Result:
         """Raises KeepEngineOrder if the hits should not, or cannot in time, be ranked."""
-        if len(scores) < 2:
-            return _rank(job, texts, scores, None, None)
         loop = asyncio.get_running_loop()
         start = loop.time()
-        query, packed = None, None
-        try:
+        result = None
+        with suppress(TimeoutError):
             async with asyncio.timeout_at(start + seconds + _GRACE_SECONDS):
-                if job.query_vectors and self.vectors:
-                    if not self.vectors.embedder.vocabulary.can_read(job.query.text, texts):
-                        raise skipped("unsupported_language")
-                    safeguards.check_hits(job.query, texts)
-                    until = start + seconds * (1 - _RANKING_SHARE)
-                    packed = await self.vectors.for_documents(texts, until)
-                    query = await job.query_vectors
-                return await loop.run_in_executor(
-                    self._pool, _rank, job, texts, scores, query, packed
+                if not (job.query_vectors and self.vectors):
+                    return await self._off_loop(_rank, job, texts, scores, None, None)
+                query = await job.query_vectors
+                # With every vector stored, this one trip to a thread is all that a search takes.
+                result, packed = await self._off_loop(
+                    _rank_stored, self.vectors, job, texts, scores, query
                 )
-        except TimeoutError:
-            raise degraded("deadline") from None
+                if result.cold:
+                    left = start + seconds * (1 - _RANKING_SHARE) - loop.time()
+                    packed = await self.vectors.completed(texts, packed, left)
+                    result = await self._off_loop(_rank, job, texts, scores, query, packed)
+        if result is None:
+            raise degraded("deadline")
+        return result
 
     async def close(self) -> None:
         if self.vectors:
             await self.vectors.backlog.close()
         self._pool.shutdown(cancel_futures=True)
+
+    def _off_loop(self, work: Callable[[*Args], T], *arguments: *Args) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+
+
+def _rank_stored(
+    vectors: VectorSupply, job: Job, texts: Sequence[str], scores: Floats, query: TextVectors
+) -> tuple[Result, Packed]:
+    if not vectors.embedder.vocabulary.can_read(job.query.text, texts):
+        raise skipped("unsupported_language")
+    safeguards.check_hits(job.query, texts)
+    packed = vectors.stored(texts)
+    return _rank(job, texts, scores, query, packed), packed
 
 
 def _rank(
@@ -98,7 +117,7 @@ def _rank(
     texts: Sequence[str],
     scores: Floats,
     query: TextVectors | None,
-    packed: list[bytes | None] | None,
+    packed: Packed | None,
 ) -> Result:
     """Hits without vectors hold their place, and the others are ranked around them."""
     ready = np.array([each is not None for each in packed] if packed else [True] * len(scores))

@@ -36,7 +36,7 @@ def check_query(query: QueryText) -> None:
 
 def check_hits(query: QueryText, texts: Sequence[str]) -> None:
     """Skip if the engine matched something other than the words that the model would read."""
-    if sum(map(bool, texts)) < 2:
+    if not any(texts):
         raise skipped("no_document_text")
     words = re.findall(r"\w+", query.text.lower())
     if query.supplied or len(words) > _SHORT_QUERY_WORDS or not query.text.isascii():

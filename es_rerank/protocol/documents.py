@@ -37,7 +37,7 @@ def document_text(members: Members, fields: TextFields | None, *, is_source: boo
         pieces = [piece for path in paths for piece in values.get(path, ())]
     # Aliases and copy_to targets repeat other fields' values.
     text = "\n".join([p for p in dict.fromkeys(pieces) if p and not _URL_DATE_OR_HASH.fullmatch(p)])
-    if "</" in text:
+    if "<" in text and "</" in text:  # The search for one character is far quicker.
         text = _MARKUP.sub(" ", text[: 8 * MAX_TEXT_CHARS])
     return text[:MAX_TEXT_CHARS].strip()
 

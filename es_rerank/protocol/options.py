@@ -14,7 +14,7 @@ MAX_DEADLINE_MS = 60_000
 WindowSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW)]
 DeadlineMs = Annotated[float, msgspec.Meta(ge=0)]
 
-_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "deadline_ms"}
+OPTION_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "deadline_ms"}
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,7 +27,7 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def read_options(headers: Mapping[str, str], body: Body) -> Options:
     """The body's options, with the headers' as their defaults."""
     options = _convert(body.options, "ext.es_rerank", True) if body.had_options else Options()
-    for header, name in _HEADERS.items():
+    for header, name in OPTION_HEADERS.items():
         if header in headers:
             value = getattr(_convert({name: headers[header]}, header, False), name)
             if getattr(options, name) is None:

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterable, Container
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterable, Container, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from multidict import CIMultiDict, MultiMapping
@@ -40,6 +40,8 @@ class Call:
     query: str
     headers: Headers
     body: bytes | AsyncIterable[bytes] = b""
+    own_headers: Mapping[str, str] = field(default_factory=dict)
+    """Those addressed to the proxy, which the engine is not sent."""
 
     def caller(self) -> bytes:
         """Tells callers apart, by whichever headers may carry their identity."""

@@ -63,7 +63,7 @@ class Reranking:
     def choose(self, call: Call, index: str, body: Body) -> Choice:
         """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
         settings = self._settings
-        options = read_options(call.headers, body)
+        options = read_options(call.own_headers, body)
         name = _first(options.pipeline, settings.for_index(index).pipeline, settings.pipeline)
         if (pipeline := settings.all_pipelines.get(name)) is None:
             known = ", ".join(settings.all_pipelines)

@@ -2,7 +2,6 @@
 
 import re
 import time
-from dataclasses import replace
 
 import msgspec
 from aiohttp import web
@@ -10,6 +9,7 @@ from aiohttp import web
 from es_rerank.pipeline.reranker import Reranker
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.media import MAX_BODY_BYTES
+from es_rerank.protocol.options import OPTION_HEADERS
 from es_rerank.protocol.outcome import Outcome
 from es_rerank.protocol.paths import Endpoint, route
 from es_rerank.protocol.sniffing import advertise
@@ -24,7 +24,7 @@ from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.settings import Settings
 
-_NOT_FORWARDED = {"host", "expect", "x-rerank-pipeline", "x-rerank-deadline-ms"}
+_NOT_FORWARDED = {"host", "expect", *map(str.lower, OPTION_HEADERS)}
 _NEVER_RERANKED = {
     Endpoint.SCROLL: "scroll",
     Endpoint.ASYNC_SEARCH: "async_search",
@@ -45,7 +45,6 @@ class Proxy:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")
         endpoint, index = route(request.method, path)
-        call = Call(request.method, path, query, end_to_end(request.headers, _NOT_FORWARDED))
         is_search = endpoint not in (Endpoint.OTHER, Endpoint.OWN, Endpoint.SNIFF)
         extra = Headers()
         try:
@@ -54,7 +53,13 @@ class Proxy:
             if endpoint is Endpoint.OWN:
                 return self._own(path)
             body = await take_body(request, MAX_BODY_BYTES if is_search else SMALL_BODY_BYTES)
-            call = await self._bridge.adapt(replace(call, body=body), extra)
+            headers = end_to_end(request.headers, _NOT_FORWARDED)
+            own = {
+                name: request.headers[name] for name in OPTION_HEADERS if name in request.headers
+            }
+            call = await self._bridge.adapt(
+                Call(request.method, path, query, headers, body, own), extra
+            )
             if is_search:
                 return await self._search(request, call, endpoint, index, extra)
             if endpoint is Endpoint.SNIFF:

@@ -1,8 +1,8 @@
-"""Array types. Shapes use n for hits, d for dimensions and w for 64-bit words per token."""
+"""Array types. Shapes use n for hits, d for dimensions and b for the bytes of d bits."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
-Bits = NDArray[np.uint64]
+Bits = NDArray[np.uint8]

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from es_rerank.ranking.arrays import Bits, Floats, Indices
-from es_rerank.ranking.maxsim import words_per_token
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +14,7 @@ class TextVectors:
     pooled: Floats
     """(d,) of unit length."""
     tokens: Bits
-    """(t, w), t >= 1."""
+    """(t, b), t >= 1."""
     weights: Floats
     """(t,) how much each token matters when the text is a query."""
 
@@ -31,18 +30,20 @@ class DocumentVectors:
     pooled: Floats
     """(n, d)"""
     tokens: Bits
-    """(t, w) every document's tokens, end to end."""
+    """(t, b) every document's tokens, end to end."""
     starts: Indices
     """(n,) where each document begins in `tokens`."""
 
     @classmethod
     def unpack(cls, packed: Sequence[bytes], dimensions: int) -> Self:
-        split, words = 2 * dimensions, words_per_token(dimensions)
+        split, width = 2 * dimensions, -(-dimensions // 8)
         pooled = np.frombuffer(b"".join([each[:split] for each in packed]), dtype="<f2")
-        tokens = np.frombuffer(b"".join([each[split:] for each in packed]), dtype=np.uint64)
-        counts = np.array([(len(each) - split) // (8 * words) for each in packed])
+        tokens = np.frombuffer(
+            b"".join([memoryview(each)[split:] for each in packed]), dtype=np.uint8
+        )
+        counts = np.array([(len(each) - split) // width for each in packed])
         return cls(
             pooled.reshape(-1, dimensions).astype(np.float64),
-            tokens.reshape(-1, words),
+            tokens.reshape(-1, width),
             np.cumsum(counts) - counts,
         )

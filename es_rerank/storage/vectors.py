@@ -73,6 +73,7 @@ class VectorStore:
             self._connections.append(db)
             # With a write-ahead log, a power cut can lose the last entries but not tear one.
             db.execute("PRAGMA synchronous = NORMAL")
+            db.execute(f"PRAGMA mmap_size = {self._max_bytes}")
         connection: sqlite3.Connection = self._local.db
         return connection
 
