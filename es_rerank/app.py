@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from es_rerank.errors import Problem
@@ -19,6 +20,11 @@ from es_rerank.settings import Settings
 _SHUTDOWN_SECONDS = 10
 
 log = logging.getLogger(__name__)
+
+# aiohttp logs a malformed request with its text, which may hold a query or credentials. The
+# caller has been sent a 400 that names the fault.
+http_log = logging.getLogger("es_rerank.http")
+http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
 
 
 @asynccontextmanager
@@ -42,6 +48,7 @@ async def serving(settings: Settings) -> AsyncIterator[str]:
             Proxy(settings, upstream, reranker).handle,
             handler_cancellation=True,
             auto_decompress=False,
+            logger=http_log,
             access_log=None,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,

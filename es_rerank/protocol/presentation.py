@@ -49,14 +49,9 @@ def _split(path: str) -> _Path:
 
 def _descend(paths: frozenset[_Path], key: str) -> frozenset[_Path]:
     """What remains of each path below `key`. The empty path means that one matched in full."""
-    remaining = set()
-    for path in paths:
-        if path[0] == "**" and len(path) > 1:
-            remaining.add(path)
-            remaining |= _descend(frozenset([path[1:]]), key)
-        elif matches(path[0], key):
-            remaining.add(path[1:])
-    return frozenset(remaining)
+    # `**` stands for one segment or more, so it both matches the key and stays to match again.
+    staying = (path for path in paths if path[0] == "**")
+    return frozenset([*staying, *(path[1:] for path in paths if matches(path[0], key))])
 
 
 def _include(data: bytes, paths: frozenset[_Path]) -> bytes | None:
@@ -73,7 +68,7 @@ def _include(data: bytes, paths: frozenset[_Path]) -> bytes | None:
 def _exclude(data: bytes, paths: frozenset[_Path], keep_empty: bool) -> bytes | None:
     if () in paths:
         return None
-    if keep_empty and not paths:
+    if not paths:
         return data
     if data.startswith(b"{"):
         members = decode_members(data)

@@ -11,12 +11,9 @@ import numpy as np
 
 from es_rerank.protocol.body import UNREADABLE, Members, decode_elements, decode_members
 from es_rerank.protocol.documents import document_text
+from es_rerank.protocol.outcome import degraded
 from es_rerank.protocol.widening import Widening
 from es_rerank.ranking.placement import Ranking
-
-
-class UnusableResponse(Exception):
-    """The widened search did not give a whole answer, so the original must be replayed."""
 
 
 class Hit(msgspec.Struct, gc=False):
@@ -42,6 +39,7 @@ _decode_hits = msgspec.json.Decoder(list[Hit]).decode
 
 class WidenedResponse:
     def __init__(self, data: bytes | msgspec.Raw, widening: Widening, window: int) -> None:
+        """Raises KeepEngineOrder for an error or a partial failure, which needs a replay."""
         self._widening = widening
         try:
             self._members = decode_members(data)
@@ -50,10 +48,10 @@ class WidenedResponse:
             self.hits = _decode_hits(self._hits_members["hits"])[:window]
             self.texts = [self._text(hit) for hit in self.hits]
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
-        except (*UNREADABLE, KeyError) as error:
-            raise UnusableResponse from error
+        except (*UNREADABLE, KeyError):
+            raise degraded("widening_failed") from None
         if shards.failed:
-            raise UnusableResponse
+            raise degraded("widening_failed")
 
     def _text(self, hit: Hit) -> str:
         is_source = self._widening.reads_source
@@ -84,9 +82,9 @@ class WidenedResponse:
         return hit
 
 
-def add_to_took(response: dict[str, Any], milliseconds: float) -> None:
+def add_to_took(response: dict[str, Any], seconds: float) -> None:
     if "took" in response:
-        response["took"] = int(bytes(response["took"])) + round(milliseconds)
+        response["took"] = int(bytes(response["took"])) + round(seconds * 1000)
 
 
 def _explain(ranking: Ranking, rank: int, engine_explanation: msgspec.Raw) -> dict[str, Any]:

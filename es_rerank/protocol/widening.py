@@ -44,8 +44,9 @@ class Widening:
                 kept[key] = values
             elif _any_match(self.added, path) or any(a.startswith(f"{path}.") for a in self.added):
                 # Elasticsearch groups a nested field's values by object, the caller's with ours.
-                groups = [v for v in decode_elements(values) if bytes(v).startswith(b"{")]
-                if rest := [r for g in groups if (r := self._requested_only(g, f"{path}."))]:
+                if rest := [
+                    r for g in _groups(values) if (r := self._requested_only(g, f"{path}."))
+                ]:
                     kept[key] = rest
             else:
                 kept[key] = values
@@ -85,6 +86,11 @@ def _returns_whole_source(search: Search) -> bool:
     if "_source" in values:
         return values["_source"] is True
     return not {"stored_fields", "script_fields"} & (values.keys() | search.params.keys())
+
+
+def _groups(values: msgspec.Raw) -> list[msgspec.Raw]:
+    elements = decode_elements(values) if bytes(values).startswith(b"[") else []
+    return [element for element in elements if bytes(element).startswith(b"{")]
 
 
 def _patterns(entries: list[Any]) -> list[str]:

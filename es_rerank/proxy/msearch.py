@@ -5,23 +5,21 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from es_rerank.protocol.body import UNREADABLE, Body, decode_elements, decode_members, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
 from es_rerank.protocol.msearch import MAX_SEARCHES, Item, join_items, split_items
-from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped, summarise
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped, summarise
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
-from es_rerank.protocol.response import UnusableResponse, add_to_took
+from es_rerank.protocol.response import add_to_took
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.messages import Call, Reply
 from es_rerank.proxy.reranking import Plan, Reranking, never_fatal
-from es_rerank.proxy.search import WIDENING_FAILED
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
+from es_rerank.proxy.upstream import Upstream
 
 # The other URL parameters of an `_msearch` do not bear on whether its searches can be reranked.
 _INHERITED_PARAMS = ("index", "routing", "search_type")
+_UNREADABLE_BODY = Outcome("skipped", "unreadable_body")
 
 
 @dataclass(slots=True)
@@ -29,7 +27,7 @@ class _Search:
     original: Item
     """Without the proxy's options."""
     body: Body | None
-    outcome: Outcome
+    outcome: Outcome = _UNREADABLE_BODY
     plan: Plan | None = None
     response: Any = None
 
@@ -63,21 +61,17 @@ class MsearchEndpoint:
         presentation = Presentation.read(params)
         inherited = {name: params[name] for name in _INHERITED_PARAMS if name in params}
         await asyncio.gather(*(self._plan(call, index, inherited, s) for s in searches))
-        if not any(search.plan for search in searches):
+        if not (plans := [search.plan for search in searches if search.plan]):
             return Forward(call, summarise(search.outcome for search in searches))
 
-        try:
+        with self.reranking.attempt(*plans):
             reply, members = await self._send(call, lead, searches)
-            await asyncio.gather(*(self._page(search, start, reply) for search in searches))
-            if failed := [search for search in searches if search.response is None]:
-                await self._send(call, lead, failed)
-        except (UnusableResponse, EngineUnreachable):
-            for search in searches:
-                self._give_up(search)
-            return Forward(call, summarise(search.outcome for search in searches))
-        members["responses"] = [search.response for search in searches]
-        add_to_took(members, (time.perf_counter() - start - reply.seconds) * 1000)
-        rendered = presentation.render(members, keep_empty=reply.from_elasticsearch)
+            await asyncio.gather(*(self._page(s, start + reply.seconds) for s in searches))
+            if replays := [search for search in searches if search.response is None]:
+                await self._send(call, lead, replays)
+            members["responses"] = [search.response for search in searches]
+            add_to_took(members, time.perf_counter() - start - reply.seconds)
+            rendered = presentation.render(members, keep_empty=reply.from_elasticsearch)
         return Rewritten(reply, rendered, summarise(search.outcome for search in searches))
 
     async def _plan(self, call: Call, index: str, params: dict[str, str], search: _Search) -> None:
@@ -98,35 +92,29 @@ class MsearchEndpoint:
         reply = await self.upstream.fetch(call.without({"filter_path", "pretty"}).with_body(body))
         try:
             members = decode_members(reply.body)
-            for search, response in zip(
-                searches, decode_elements(members["responses"]), strict=True
-            ):
+            responses = decode_elements(members["responses"])
+            for search, response in zip(searches, responses, strict=True):
                 search.response = response
-        except (*UNREADABLE, KeyError) as error:
-            raise UnusableResponse from error
+        except (*UNREADABLE, KeyError):
+            raise degraded("widening_failed") from None
         return reply, members
 
-    async def _page(self, search: _Search, start: float, reply: Reply) -> None:
-        if search.plan:
-            answer: msgspec.Raw = search.response
+    async def _page(self, search: _Search, own_time_from: float) -> None:
+        """Leaves a search that needs a replay with neither plan nor response."""
+        if plan := search.plan:
             try:
-                search.response, search.outcome = await self.reranking.page(search.plan, answer)
-                add_to_took(search.response, (time.perf_counter() - start - reply.seconds) * 1000)
-            except UnusableResponse:
-                self._give_up(search)
-
-    def _give_up(self, search: _Search) -> None:
-        if search.plan:
-            search.outcome = self.reranking.give_up(search.plan, WIDENING_FAILED)
-            search.plan = search.response = None
+                with self.reranking.attempt(plan):
+                    search.response, search.outcome = await self.reranking.page(
+                        plan, search.response
+                    )
+                    add_to_took(search.response, time.perf_counter() - own_time_from)
+            except KeepEngineOrder as reason:
+                search.plan, search.response, search.outcome = None, None, reason.outcome
 
 
 def _read(item: Item) -> _Search:
-    unreadable = Outcome("skipped", "unreadable_body")
     try:
         body = read_body(item.body)
     except KeepEngineOrder:
-        return _Search(item, None, unreadable)
-    return _Search(
-        replace(item, body=body.encode()) if body.had_options else item, body, unreadable
-    )
+        return _Search(item, None)
+    return _Search(replace(item, body=body.encode()) if body.had_options else item, body)

@@ -25,6 +25,7 @@ from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call
+from es_rerank.proxy.upstream import EngineUnreachable
 from es_rerank.ranking.placement import Ranking
 from es_rerank.settings import Settings
 from es_rerank.storage.orders import PageOrders, ServedOrder
@@ -107,21 +108,30 @@ class Reranking:
             return Plan(search, choice, widening, key, order)
 
     async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
-        """The caller's page of the widened answer. Raises UnusableResponse if it needs a replay."""
+        """The caller's page of the widened answer. Raises KeepEngineOrder if it needs a replay."""
         response = WidenedResponse(answer, plan.widening, plan.choice.window)
         try:
-            with never_fatal():
+            with self.attempt(plan):
                 ranking, outcome = await self._rank(plan, response)
         except KeepEngineOrder as reason:
-            ranking, outcome = None, self.give_up(plan, reason.outcome)
+            ranking, outcome = None, reason.outcome
         return response.page(plan.search.start, plan.search.size, ranking), outcome
 
-    def give_up(self, plan: Plan, outcome: Outcome) -> Outcome:
-        """The page is served in the engine's order, so the pages after it must be too."""
-        if isinstance(plan.order, Job):
-            plan.order.abandon()
-            self._orders.remember(plan.order_key, outcome)
-        return outcome
+    @contextmanager
+    def attempt(self, *plans: Plan) -> Iterator[None]:
+        """If the block gives up, these pages keep the engine's order, so later pages must too."""
+        try:
+            with never_fatal():
+                try:
+                    yield
+                except EngineUnreachable:
+                    raise degraded("widening_failed") from None
+        except KeepEngineOrder as reason:
+            for plan in plans:
+                if isinstance(plan.order, Job):
+                    plan.order.abandon()
+                    self._orders.remember(plan.order_key, reason.outcome)
+            raise
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
         hits, choice = response.hits, plan.choice

@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from es_rerank.protocol import templates
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
-from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
+from es_rerank.protocol.outcome import KeepEngineOrder
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
-from es_rerank.protocol.response import UnusableResponse, add_to_took
+from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import PAGE_PARAMS
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.reranking import Reranking, never_fatal
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
-
-WIDENING_FAILED = Outcome("degraded", "widening_failed")
+from es_rerank.proxy.upstream import Upstream
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,17 +40,12 @@ class SearchEndpoint:
         require_json_answer(call.headers, params)
         presentation = Presentation.read(params)
         plan = await self.reranking.plan(call, index, params, body)
-        try:
-            reply = await self.upstream.fetch(
-                call.without(PAGE_PARAMS).with_body(plan.widening.body)
-            )
-            if reply.status != 200:
-                raise UnusableResponse
+        widened = call.without(PAGE_PARAMS).with_body(plan.widening.body)
+        with self.reranking.attempt(plan):
+            reply = await self.upstream.fetch(widened)
             page, outcome = await self.reranking.page(plan, reply.body)
-        except (UnusableResponse, EngineUnreachable):
-            raise KeepEngineOrder(self.reranking.give_up(plan, WIDENING_FAILED)) from None
-        add_to_took(page, (time.perf_counter() - start - reply.seconds) * 1000)
-        rendered = presentation.render(page, keep_empty=reply.from_elasticsearch)
+            add_to_took(page, time.perf_counter() - start - reply.seconds)
+            rendered = presentation.render(page, keep_empty=reply.from_elasticsearch)
         return Rewritten(reply, rendered, str(outcome))
 
     async def _render(self, call: Call, index: str, template: Body) -> tuple[Call, str, Body]:

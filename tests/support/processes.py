@@ -1,0 +1,78 @@
+"""The `es-rerank` command, run for real."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.http import Client
+
+COMMAND = [sys.executable, "-m", "es_rerank"]
+
+# `same` must give the engine's own answer; `reverse` shows whether hits are lost when they move.
+TEST_PIPELINES = """
+[pipelines.same]
+stages = [{ type = "engine" }]
+
+[pipelines.reverse]
+stages = [{ type = "engine", weight = -1 }]
+"""
+
+
+def environment(cache, **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("ES_RERANK_")}
+    return inherited | {"ES_RERANK_CACHE_DIR": str(cache)} | variables
+
+
+def run(cache, *arguments, **variables):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env=environment(cache, **variables),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def eventually(check, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def started(command, ready, env, cwd=None):
+    """Yields the process, its log, and the match of `ready` in the log."""
+    with tempfile.NamedTemporaryFile() as output:
+        log = Path(output.name)
+        process = subprocess.Popen(command, env=env, cwd=cwd, stdout=output, stderr=output)
+
+        def announcement():
+            assert process.poll() is None, log.read_text()
+            return re.search(ready, log.read_text())
+
+        try:
+            yield process, log, eventually(announcement, 600)
+        finally:
+            process.terminate()
+            process.wait(60)
+
+
+@contextmanager
+def serving(upstream, cache, config="", command=COMMAND):
+    """Yields a client of the proxy, with the proxy's `process` and `log` attached."""
+    (cache / "settings.toml").write_text(config + TEST_PIPELINES)
+    bare = re.sub("//.*@", "//", upstream)
+    arguments = ["serve", "--upstream", bare, "--port", "0", "--config", cache / "settings.toml"]
+    with started([*command, *arguments], r"Ready on (\S+),", environment(cache), cache) as running:
+        process, log, ready = running
+        client = Client(ready[1], Client(upstream).headers)
+        client.process, client.log = process, log
+        yield client
+        assert "Traceback" not in log.read_text(), log.read_text()
