@@ -18,7 +18,7 @@ import msgspec
 from es_rerank.errors import Problem
 from es_rerank.models.embedder import Embedder
 from es_rerank.protocol.body import UNREADABLE
-from es_rerank.protocol.documents import document_text
+from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.response import Hit
 from es_rerank.proxy.catalogue import FieldCatalogue
@@ -73,7 +73,7 @@ async def warm(
             # Only now, so that a wrong address or index is reported before any download.
             embedder = embedder or await open_model(settings)
             tally.total = tally.total or total
-            texts = [document_text(hit.source, fields, is_source=True) for hit in hits]
+            texts = [document_text(read_values(hit.source, fields, is_source=True)) for hit in hits]
             try:
                 async for _ in _embed(texts, embedder, store, pool, tally):
                     report(tally)
@@ -168,6 +168,8 @@ async def _read_page(upstream: Upstream, call: Call, index: str) -> _Page:
     except UNREADABLE as error:
         cause = error if reply.status == 200 else reply.body[:300].decode(errors="replace")
         raise Problem(f"Cannot read {index!r} (status {reply.status}): {cause}") from None
+    if page.shards.get("total") == 0:
+        raise Problem(f"The engine at {upstream.address} has no index that matches {index!r}.")
     if page.shards.get("failed"):
         raise Problem(f"Some shards of {index!r} failed: {page.shards.get('failures')}")
     return page

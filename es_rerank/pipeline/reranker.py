@@ -64,7 +64,6 @@ class Reranker:
 
     def begin(self, pipeline: Pipeline, query: QueryText) -> Job:
         """Starts to embed the query, so that it is done while the engine searches."""
-        safeguards.check_query(query)
         if not pipeline.needs_vectors:
             return Job(pipeline, query, None)
         if self.vectors is None:

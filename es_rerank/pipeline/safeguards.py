@@ -6,7 +6,8 @@ only trade places with their own kind.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from es_rerank.ranking.arrays import Floats, Indices
 _SHORT_QUERY_WORDS = 4
 # Crude stemming: a word counts as present if a word in the hit begins like it.
 _STEM_LENGTH = 4
+_JUDGED_HITS = 5
 # Text scores hardly ever fall by this factor from one hit to the next. Boosts make them.
 _CLIFF = 3.0
 # Elasticsearch scores pinned hits at about 1.7e38, each just below the one before.
@@ -43,20 +45,35 @@ def check_hits(query: QueryText, texts: Sequence[str]) -> None:
         return
     lowered = [text.lower() for text in texts]
 
-    def found(beginning: str, ending: str = "") -> bool:
-        # A pattern that starts with its literal is searched many times faster than `\bword`.
-        pattern = re.compile(f"{beginning}(?<![a-z0-9]{beginning}){ending}")
-        return any(map(pattern.search, lowered))
+    def is_whole(word: str) -> bool:
+        return _occurs(word, lowered, rf"(?:s|es|d|{word[-1]}?(?:ed|er|ers|ing))?(?![a-z])")
 
-    def found_whole(word: str) -> bool:
-        return found(word, r"(?:s|es|d|ed|ing)?(?![a-z])")
-
-    if found(words[-1]) and not found_whole(words[-1]):
+    if _occurs(words[-1], lowered) and not is_whole(words[-1]):
         raise skipped("prefix_query")
-    if query.fuzzy and not all(found_whole(word.removesuffix("s") or word) for word in words):
+    if query.fuzzy and not all(is_whole(word.removesuffix("s") or word) for word in words):
         raise skipped("misspelt_query")
-    if not any(found(word[:_STEM_LENGTH]) for word in words):
+    if not any(_occurs(word[:_STEM_LENGTH], lowered) for word in words):
         raise skipped("unmatched_text")
+
+
+def check_matched_fields(query: QueryText, main_texts: Iterable[str | None]) -> None:
+    """Skip if the best hits owe their match to a side field, as in a search for an author.
+
+    A model judges a document by its bulk, and would put one about John Smith above his own.
+    """
+    best = list(islice(main_texts, _JUDGED_HITS))
+    if query.supplied or not any(best) or not query.text.isascii():
+        return
+    stems = [word[:_STEM_LENGTH] for word in re.findall(r"\w+", query.text.lower())]
+    aside = sum(not any(_occurs(s, [text.lower()]) for s in stems) for text in best if text)
+    if aside > len(best) / 2:
+        raise skipped("side_field")
+
+
+def _occurs(beginning: str, texts: Iterable[str], ending: str = "") -> bool:
+    """Whether a word of these lower-case texts begins so."""
+    # A pattern that starts with its literal is searched many times faster than `\bword`.
+    return any(map(re.compile(f"{beginning}(?<![a-z0-9]{beginning}){ending}").search, texts))
 
 
 def tiers(query: QueryText, texts: Sequence[str], scores: Floats) -> list[Indices]:

@@ -25,6 +25,8 @@ class Item:
 def split_items(data: bytes) -> tuple[bytes, list[Item]]:
     """The items, and what stands before them: OpenSearch skips a blank first line."""
     *lines, unterminated = data.split(b"\n")
+    if len(lines) % 2 and not lines[-1].strip():
+        lines.pop()  # The engines ignore a blank last line.
     lead = b"\n" if len(lines) % 2 and not lines[0] else b""
     lines = lines[len(lead) :]
     if unterminated or not lines or len(lines) % 2:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from es_rerank.protocol.body import as_list
+from es_rerank.protocol.fields import is_side_field
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.query_string import Clause, read_query_string, read_simple_query_string
 
@@ -65,6 +66,9 @@ class ScoringClauses:
             for clause in self.clauses
             if not (clause.fields and all(name in non_text_fields for name in clause.fields))
         ]
+        # Beside a search of the main text, a match on a status or a city is a filter in disguise.
+        on_main = [c for c in clauses if not c.fields or not all(map(is_side_field, c.fields))]
+        clauses = on_main or clauses
         if clauses and all(clause.partial for clause in clauses):
             raise skipped("prefix_query")
         texts, seen = [], set[str]()

@@ -4,13 +4,14 @@ Hits move whole, as the engine's bytes. Only `_score`, `_explanation`, `max_scor
 rewritten, and members that the proxy does not know are kept.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from es_rerank.protocol.body import UNREADABLE, Members, decode_elements, decode_members
-from es_rerank.protocol.documents import document_text
+from es_rerank.protocol.documents import Values, document_text, main_text, read_values
 from es_rerank.protocol.outcome import degraded
 from es_rerank.protocol.widening import Widening
 from es_rerank.ranking.placement import Ranking
@@ -34,7 +35,7 @@ class _Shards(msgspec.Struct):
     failed: int = 0
 
 
-_decode_hits = msgspec.json.Decoder(list[Hit]).decode
+_decode_hit = msgspec.json.Decoder(Hit).decode
 
 
 class WidenedResponse:
@@ -45,18 +46,22 @@ class WidenedResponse:
             self._members = decode_members(data)
             self._hits_members = decode_members(self._members["hits"])
             self._raw_hits = decode_elements(self._hits_members["hits"])
-            self.hits = _decode_hits(self._hits_members["hits"])[:window]
-            self.texts = [self._text(hit) for hit in self.hits]
+            self.hits = [_decode_hit(hit) for hit in self._raw_hits[:window]]
+            self._values = [self._read(hit) for hit in self.hits]
+            self.texts = [document_text(values) for values in self._values]
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
             raise degraded("widening_failed") from None
         if shards.failed:
             raise degraded("widening_failed")
 
-    def _text(self, hit: Hit) -> str:
+    def _read(self, hit: Hit) -> Values:
         is_source = self._widening.reads_source
         members = hit.source if is_source else hit.fields
-        return document_text(members, self._widening.fields, is_source=is_source)
+        return read_values(members, self._widening.fields, is_source=is_source)
+
+    def main_texts(self) -> Iterator[str | None]:
+        return map(main_text, self._values)
 
     @property
     def timed_out(self) -> bool:

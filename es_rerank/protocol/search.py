@@ -4,6 +4,7 @@ A search qualifies only if every part of it is understood, and if asking for mor
 nothing but the number of hits. Anything else raises KeepEngineOrder with the reason.
 """
 
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -44,6 +45,10 @@ _UNDERSTOOD = _SELECTING | frozenset(
     seq_no_primary_term size stats stored_fields suggest suggest_field suggest_mode suggest_size
     suggest_text timeout track_scores track_total_hits typed_keys version""".split()
 )
+_BY_SCORE = {
+    json.dumps(key)
+    for key in ("_score", "_score:desc", *({"_score": o} for o in ("desc", {"order": "desc"}, {})))
+}
 _COUNT = re.compile(r"[0-9]{1,9}")
 
 
@@ -115,15 +120,9 @@ def _count(name: str, params: dict[str, str], values: dict[str, Any], default: i
 
 
 def _require_score_order(params: dict[str, str], values: dict[str, Any], tiebreak: bool) -> None:
-    match listed("sort", params, values):
-        case []:
-            return
-        case [
-            "_score" | "_score:desc" | {"_score": "desc" | {"order": "desc"}} as first,
-            *rest,
-        ] if isinstance(first, str) or len(first) == 1:
-            # With a tiebreak, hits carry sort values that may be used as a cursor.
-            if rest and not tiebreak:
-                raise skipped("tiebreak_sort")
-        case _:
+    if keys := listed("sort", params, values):
+        if json.dumps(keys[0]).lower() not in _BY_SCORE:
             raise skipped("sort")
+        # With a tiebreak, hits carry sort values that may be used as a cursor.
+        if len(keys) > 1 and not tiebreak:
+            raise skipped("tiebreak_sort")

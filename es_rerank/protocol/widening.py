@@ -10,9 +10,15 @@ from typing import Any
 import msgspec
 
 from es_rerank.protocol.body import Members, as_list, decode_elements, decode_members
-from es_rerank.protocol.fields import TextFields
+from es_rerank.protocol.fields import TextFields, prefixes
 from es_rerank.protocol.paths import matches
 from es_rerank.protocol.search import Search, listed
+
+MAX_ANSWER_BYTES = 32 * 2**20
+"""The largest widened answer that is read. Past it, the original search is sent instead."""
+
+_AGGREGATIONS = {"aggs", "aggregations"}
+_NO_FIELD = "_es_rerank_no_field_"
 
 PAGE_PARAMS = frozenset({"from", "size", "filter_path", "pretty"})
 """URL parameters that apply to the page served, so must not reach the widened search."""
@@ -40,23 +46,26 @@ class Widening:
         kept: dict[str, Any] = {}
         for key, values in decode_members(fields).items():
             path = prefix + key
-            if _any_match(self.requested, path):
+            is_group = bytes(values).startswith(b"[{")
+            leads_to_added = is_group and any(name.startswith(f"{path}.") for name in self.added)
+            if _any_match(self.requested, path) and not leads_to_added:
                 kept[key] = values
-            elif _any_match(self.added, path) or any(a.startswith(f"{path}.") for a in self.added):
+            elif leads_to_added or _any_match(self.added, path):
                 # Elasticsearch groups a nested field's values by object, the caller's with ours.
-                if rest := [
-                    r for g in _groups(values) if (r := self._requested_only(g, f"{path}."))
-                ]:
+                groups = (self._requested_only(group, f"{path}.") for group in _groups(values))
+                if rest := [group for group in groups if group]:
                     kept[key] = rest
             else:
                 kept[key] = values
         return kept
 
 
-def widen(search: Search, window: int, fields: TextFields | None) -> Widening:
+def widen(
+    search: Search, window: int, fields: TextFields | None, is_elasticsearch: bool
+) -> Widening:
     values = search.body.values
     changes: dict[str, Any] = {"from": 0, "size": max(window, search.start + search.size)}
-    if _returns_whole_source(search):
+    if _source_has_text(search, fields):
         return Widening(search.body.encode(changes), fields, True, [], [])
 
     fetched = values.get("fields", [])
@@ -76,16 +85,51 @@ def widen(search: Search, window: int, fields: TextFields | None) -> Widening:
     if added:
         # The last mention of a field decides its format, so the caller's come last.
         changes["fields"] = added + fetched
+        for name in values.keys() & _AGGREGATIONS if is_elasticsearch else ():
+            changes[name] = _without_inheritance(values[name], fetched or [_NO_FIELD])
     return Widening(search.body.encode(changes), fields, False, added, requested)
 
 
-def _returns_whole_source(search: Search) -> bool:
-    values = search.body.values
-    if any(name.startswith("_source") for name in search.params):
-        return False
-    if "_source" in values:
-        return values["_source"] is True
-    return not {"stored_fields", "script_fields"} & (values.keys() | search.params.keys())
+def _without_inheritance(aggregations: Any, fields: list[Any]) -> Any:
+    """Elasticsearch's top_hits inherit the search's `fields`, unless they name their own."""
+    for aggregation in _objects(aggregations):
+        for kind, body in aggregation.items():
+            if kind in _AGGREGATIONS:
+                _without_inheritance(body, fields)
+            elif kind == "top_hits" and isinstance(body, dict) and not body.get("fields"):
+                body["fields"] = fields
+    return aggregations
+
+
+def _source_has_text(search: Search, fields: TextFields | None) -> bool:
+    """Whether the caller's source filter is sure to let every text field through."""
+    values, params = search.body.values, search.params
+    if any(name.startswith("_source") for name in params):
+        names = ("_source", "_source_includes", "_source_excludes")
+        short, includes, excludes = (listed(name, params, {}) for name in names)
+        includes = includes or ([] if short == ["true"] else short)
+    else:
+        match values.get("_source", msgspec.UNSET):
+            case msgspec.UNSET:
+                return not {"stored_fields", "script_fields"} & (values.keys() | params.keys())
+            case bool(is_on):
+                return is_on
+            case dict(given) if given.keys() <= {"includes", "excludes"}:
+                includes, excludes = as_list(given.get("includes")), as_list(given.get("excludes"))
+            case given:
+                includes, excludes = as_list(given), []
+    if fields is None or len(_patterns(includes)) < len(includes):
+        return not includes and not excludes
+    return all(
+        (not includes or any(_any_match(includes, prefix) for prefix in prefixes(path)))
+        and not any(_any_match(_patterns(excludes), prefix) for prefix in prefixes(path))
+        for path in fields.paths
+    )
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    members = value.values() if isinstance(value, dict) else ()
+    return [member for member in members if isinstance(member, dict)]
 
 
 def _groups(values: msgspec.Raw) -> list[msgspec.Raw]:

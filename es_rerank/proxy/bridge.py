@@ -3,21 +3,17 @@
 They send a media type that OpenSearch refuses, and demand a header that it does not send.
 """
 
-import time
 from dataclasses import replace
 
 from es_rerank.protocol.media import unversioned
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.upstream import Upstream
 
-_RECHECK_SECONDS = 60
-
 
 class Bridge:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
-        self._needed = False
-        self._valid_until = 0.0
+        self._has_asked = False
 
     async def adapt(self, call: Call, response_headers: Headers) -> Call:
         """The call as the engine can take it. Adds what the client needs to response_headers."""
@@ -35,10 +31,7 @@ class Bridge:
         return replace(call, headers=headers)
 
     async def _is_needed(self, call: Call) -> bool:
-        if time.monotonic() > self._valid_until:
-            # Elasticsearch names itself in any answer to a known user, even in a refusal.
-            reply = await self._upstream.fetch(call.get("/"))
-            if reply.status != 401 and reply.status < 500:
-                self._needed = not reply.from_elasticsearch
-                self._valid_until = time.monotonic() + _RECHECK_SECONDS
-        return self._needed
+        if not self._has_asked:
+            # Any answer to a known user tells which engine it is, even a refusal.
+            self._has_asked = (await self._upstream.fetch(call.get("/"))).status != 401
+        return not self._upstream.is_elasticsearch

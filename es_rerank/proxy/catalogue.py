@@ -1,6 +1,9 @@
 """The text fields of each index, as each caller may see them."""
 
 import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from cachetools import TTLCache
@@ -11,44 +14,51 @@ from es_rerank.proxy.messages import Call
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.settings import Settings
 
-TTL_SECONDS = 30
+FRESH_SECONDS = 30
 
+# The engine may be back, or the index may have its first document, very soon.
+_RETRY_SECONDS = 1
+_KEPT_SECONDS = 3600
 _MAX_ENTRIES = 1000
 _PATIENCE_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Entry:
+    fields: TextFields | None = None
+    fresh_until: float = 0.0
+    lookup: asyncio.Task[None] | None = None
 
 
 class FieldCatalogue:
     def __init__(self, upstream: Upstream, settings: Settings) -> None:
         self._upstream = upstream
         self._settings = settings
-        self._lookups: TTLCache[tuple[bytes, str], asyncio.Task[TextFields | None]] = TTLCache(
-            _MAX_ENTRIES, TTL_SECONDS
-        )
+        self._entries: TTLCache[tuple[bytes, str], _Entry] = TTLCache(_MAX_ENTRIES, _KEPT_SECONDS)
 
     async def text_fields(
         self, call: Call, index: str, patience: float | None = _PATIENCE_SECONDS
     ) -> TextFields | None:
         """None if the engine will not say, or not soon: the text is then guessed from the hits."""
-        if configured := self._settings.for_index(index).fields:
-            return TextFields.configured(configured)
         key = call.caller(), index
-        if (lookup := self._lookups.get(key)) is None:
-            lookup = self._lookups[key] = asyncio.create_task(self._look_up(call, key))
-        if not lookup.done():
-            await asyncio.wait([lookup], timeout=patience)
-        return lookup.result() if lookup.done() else None
+        entry = self._entries[key] = self._entries.get(key) or _Entry()
+        if not entry.lookup and time.monotonic() > entry.fresh_until:
+            entry.lookup = asyncio.create_task(self._look_up(call, index, entry))
+        # A list that is known serves while it is being refreshed.
+        if entry.lookup and not entry.fields:
+            await asyncio.wait([entry.lookup], timeout=patience)
+        if configured := self._settings.for_index(index).fields:
+            return TextFields.configured(configured, entry.fields)
+        return entry.fields
 
-    async def _look_up(self, call: Call, key: tuple[bytes, str]) -> TextFields | None:
+    async def _look_up(self, call: Call, index: str, entry: _Entry) -> None:
         # Unlike the mapping, field capabilities are open to anyone who may search the index.
-        path = f"/{quote(key[1] or '_all', safe=',*:')}/_field_caps"
-        try:
+        path = f"/{quote(index or '_all', safe=',*:')}/_field_caps"
+        lasts = _RETRY_SECONDS
+        with suppress(EngineUnreachable, *UNREADABLE):
             reply = await self._upstream.fetch(call.get(path, "fields=*&ignore_unavailable=true"))
             if reply.status in (401, 403, 405):
-                return None
-            if (fields := TextFields.from_field_caps(reply.body)).paths:
-                return fields
-        except (EngineUnreachable, *UNREADABLE):
-            pass
-        # The engine may be back, or the index may have its first document, by the next search.
-        self._lookups.pop(key, None)
-        return None
+                entry.fields, lasts = None, FRESH_SECONDS
+            elif (fields := TextFields.from_field_caps(reply.body)).paths:
+                entry.fields, lasts = fields, FRESH_SECONDS
+        entry.fresh_until, entry.lookup = time.monotonic() + lasts, None

@@ -18,7 +18,9 @@ _HOP_BY_HOP = frozenset(
     """connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade""".split()
 )
-_IDENTIFYING = re.compile("auth|cert|cookie|key|role|session|tenant|token|user(?!-agent)", re.I)
+_IDENTIFYING = re.compile("auth|cert|key|role|session|tenant|token|user(?!-agent)", re.I)
+# Headers and cookies that change from one request of a caller to the next.
+_VOLATILE = re.compile(r"csrf|xsrf|idempotency|^\s*(?:AWSALB|_ga|_gid|__cf|__utm|_dd_|_hj)", re.I)
 
 
 def end_to_end(headers: MultiMapping[str], also_without: Container[str] = ()) -> Headers:
@@ -45,8 +47,15 @@ class Call:
 
     def caller(self) -> bytes:
         """Tells callers apart, by whichever headers may carry their identity."""
-        found = sorted((k.lower(), v) for k, v in self.headers.items() if _IDENTIFYING.search(k))
-        return hashlib.sha256(ascii(found).encode()).digest()
+        found = [
+            (name.lower(), value)
+            for name, value in self.headers.items()
+            if _IDENTIFYING.search(name) and not _VOLATILE.search(name)
+        ]
+        if "Authorization" not in self.headers:
+            cookies = ";".join(self.headers.getall("Cookie", ())).split(";")
+            found += [("", c.strip()) for c in cookies if not _VOLATILE.search(c.partition("=")[0])]
+        return hashlib.sha256(ascii(sorted(found)).encode()).digest()
 
     def with_body(self, body: bytes) -> Self:
         headers = self.headers.copy()
@@ -74,7 +83,3 @@ class Reply:
     body: bytes
     seconds: float = 0.0
     """How long the engine took to give it."""
-
-    @property
-    def from_elasticsearch(self) -> bool:
-        return "X-Elastic-Product" in self.headers

@@ -12,6 +12,7 @@ from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipp
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
+from es_rerank.protocol.widening import MAX_ANSWER_BYTES
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.messages import Call, Reply
 from es_rerank.proxy.reranking import Plan, Reranking, never_fatal
@@ -71,7 +72,7 @@ class MsearchEndpoint:
                 await self._send(call, lead, replays)
             members["responses"] = [search.response for search in searches]
             add_to_took(members, time.perf_counter() - start - reply.seconds)
-            rendered = presentation.render(members, keep_empty=reply.from_elasticsearch)
+            rendered = presentation.render(members, keep_empty=self.upstream.is_elasticsearch)
         return Rewritten(reply, rendered, summarise(search.outcome for search in searches))
 
     async def _plan(self, call: Call, index: str, params: dict[str, str], search: _Search) -> None:
@@ -89,7 +90,8 @@ class MsearchEndpoint:
     ) -> tuple[Reply, dict[str, Any]]:
         """Gives each search its response: to the widened form while it has a plan."""
         body = join_items(lead, (search.widened for search in searches))
-        reply = await self.upstream.fetch(call.without({"filter_path", "pretty"}).with_body(body))
+        widened = call.without({"filter_path", "pretty"}).with_body(body)
+        reply = await self.upstream.fetch(widened, MAX_ANSWER_BYTES)
         try:
             members = decode_members(reply.body)
             responses = decode_elements(members["responses"])

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.reranker import Job, Reranker
 from es_rerank.protocol.body import Body
@@ -25,10 +26,13 @@ from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call
-from es_rerank.proxy.upstream import EngineUnreachable
+from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.ranking.placement import Ranking
 from es_rerank.settings import Settings
 from es_rerank.storage.orders import PageOrders, ServedOrder
+
+# How much longer than this page the first may be taking in the engine.
+_FIRST_PAGE_LAG_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +53,18 @@ class Plan:
     search: Search
     choice: Choice
     widening: Widening
+    query: QueryText
     order_key: bytes
-    order: Job | ServedOrder
-    """A ranking to be made, or the one that an earlier page was cut from."""
+    job: Job | None
+    """None for a later page, which will probably be cut from the first page's order."""
 
 
 class Reranking:
-    def __init__(self, settings: Settings, reranker: Reranker, catalogue: FieldCatalogue) -> None:
+    def __init__(self, settings: Settings, reranker: Reranker, upstream: Upstream) -> None:
         self._settings = settings
+        self._upstream = upstream
         self._reranker = reranker
-        self._catalogue = catalogue
+        self._catalogue = FieldCatalogue(upstream, settings)
         self._orders = PageOrders()
 
     def choose(self, call: Call, index: str, body: Body) -> Choice:
@@ -92,20 +98,28 @@ class Reranking:
                 query = QueryText(choice.query[:MAX_QUERY_CHARS], supplied=True)
             else:
                 query = search.scoring.text(fields.non_text if fields else ())
-            widening = widen(search, choice.window, fields)
+            widening = widen(search, choice.window, fields, self._upstream.is_elasticsearch)
 
             identity = [call.caller(), search.selection(), choice.name, choice.window, choice.query]
             key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
-            # Page 1 is always ranked afresh, so that a search improves as the store warms.
-            served = self._orders.recall(key) if search.start else None
-            if isinstance(served, Outcome):
+            return Plan(
+                search, choice, widening, query, key, self._begin(search, choice, query, key)
+            )
+
+    def _begin(self, search: Search, choice: Choice, query: QueryText, key: bytes) -> Job | None:
+        safeguards.check_query(query)
+        if search.start:
+            if isinstance(served := self._orders.settled(key), Outcome):
                 raise KeepEngineOrder(served)
-            try:
-                order = served or self._reranker.begin(choice.pipeline, query)
-            except KeepEngineOrder as reason:
-                self._orders.remember(key, reason.outcome)
-                raise
-            return Plan(search, choice, widening, key, order)
+            return None
+        # Page 1 is always ranked afresh, so that a search improves as the store warms.
+        try:
+            job = self._reranker.begin(choice.pipeline, query)
+        except KeepEngineOrder as reason:
+            self._orders.remember(key, reason.outcome)
+            raise
+        self._orders.expect(key)
+        return job
 
     async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
         """The caller's page of the widened answer. Raises KeepEngineOrder if it needs a replay."""
@@ -128,10 +142,14 @@ class Reranking:
                     raise degraded("widening_failed") from None
         except KeepEngineOrder as reason:
             for plan in plans:
-                if isinstance(plan.order, Job):
-                    plan.order.abandon()
+                if plan.job or not self._orders.settled(plan.order_key):
                     self._orders.remember(plan.order_key, reason.outcome)
             raise
+        finally:
+            for plan in plans:
+                if plan.job:
+                    plan.job.abandon()
+                    self._orders.stop_expecting(plan.order_key)
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
         hits, choice = response.hits, plan.choice
@@ -146,12 +164,17 @@ class Reranking:
         if not (np.diff(scores, append=0) <= 0).all():
             raise skipped("unordered_scores")  # Missing, negative, or reordered by the engine.
         identities = [hit.identity for hit in hits]
-        if isinstance(plan.order, ServedOrder):
-            return plan.order.applied_to(identities, scores), plan.order.outcome
+        if plan.job is None:
+            patience = choice.deadline_seconds + _FIRST_PAGE_LAG_SECONDS
+            match await self._orders.recall(plan.order_key, patience):
+                case ServedOrder() as served:
+                    return served.applied_to(identities, scores), served.outcome
+                case Outcome() as engine_order:
+                    raise KeepEngineOrder(engine_order)
 
-        result = await self._reranker.rank(
-            plan.order, response.texts, scores, choice.deadline_seconds
-        )
+        safeguards.check_matched_fields(plan.query, response.main_texts())
+        job = plan.job or self._reranker.begin(choice.pipeline, plan.query)
+        result = await self._reranker.rank(job, response.texts, scores, choice.deadline_seconds)
         outcome = applied
         if result.cold:
             outcome = replace(

@@ -15,7 +15,6 @@ from es_rerank.protocol.paths import Endpoint, route
 from es_rerank.protocol.sniffing import advertise
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.bridge import Bridge
-from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call, Headers, end_to_end
 from es_rerank.proxy.msearch import MsearchEndpoint
 from es_rerank.proxy.reranking import Reranking
@@ -35,7 +34,7 @@ _HOST = re.compile(r"(?P<name>[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0
 
 class Proxy:
     def __init__(self, settings: Settings, upstream: Upstream, reranker: Reranker) -> None:
-        reranking = Reranking(settings, reranker, FieldCatalogue(upstream, settings))
+        reranking = Reranking(settings, reranker, upstream)
         self._upstream = upstream
         self._reranker = reranker
         self._bridge = Bridge(upstream)

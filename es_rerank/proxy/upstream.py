@@ -1,5 +1,6 @@
 """The connection to the engine, with every helpful default of an HTTP client turned off."""
 
+import math
 import ssl
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from yarl import URL
 
 from es_rerank.errors import Problem
 from es_rerank.protocol.errors import HttpError
+from es_rerank.protocol.outcome import skipped
 from es_rerank.proxy.messages import Call, Reply, end_to_end
 
 MAX_HEADER_BYTES = 65_536
@@ -32,6 +34,8 @@ class EngineUnreachable(HttpError):
 class Upstream:
     def __init__(self, url: URL, ca_file: str | None = None) -> None:
         self.address = str(url.with_user(None)).rstrip("/")
+        self.is_elasticsearch = False
+        """Going by its answers so far."""
         try:
             tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         except OSError as error:
@@ -45,6 +49,7 @@ class Upstream:
             # A reindex may take hours. The caller decides how long to wait.
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
             max_field_size=MAX_HEADER_BYTES,
+            read_bufsize=2**20,
         )
 
     async def open(self, call: Call) -> aiohttp.ClientResponse:
@@ -52,7 +57,7 @@ class Upstream:
         # Without encoded=True, `/index/_doc/%2E%2E` would become `/index/`.
         url = URL(self.address + call.path + ("?" + call.query if call.query else ""), encoded=True)
         with _as_unreachable():
-            return await self._session.request(
+            response = await self._session.request(
                 call.method,
                 url,
                 headers=call.headers,
@@ -60,16 +65,25 @@ class Upstream:
                 allow_redirects=False,
                 middlewares=() if call.method in ("GET", "HEAD") else (_never_retry,),
             )
+        # Elasticsearch names itself to any known user. A refusal may come from a gateway instead.
+        if (named := "X-Elastic-Product" in response.headers) or response.status in (200, 406):
+            self.is_elasticsearch = named
+        return response
 
-    async def fetch(self, call: Call) -> Reply:
-        """The whole response, uncompressed."""
+    async def fetch(self, call: Call, max_bytes: float = math.inf) -> Reply:
+        """The whole response, uncompressed. Raises KeepEngineOrder if it is too large."""
         headers = call.headers.copy()
         headers.popall("Accept-Encoding", None)
-        start = time.perf_counter()
+        start, chunks, size = time.perf_counter(), [], 0
         async with await self.open(replace(call, headers=headers)) as response:
-            body = await read_all(response)
+            with _as_unreachable():
+                while chunk := await response.content.readany():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    if max(size, response.content_length or 0) > max_bytes:
+                        raise skipped("too_large")
         seconds = time.perf_counter() - start
-        return Reply(response.status, end_to_end(response.headers), body, seconds)
+        return Reply(response.status, end_to_end(response.headers), b"".join(chunks), seconds)
 
     async def close(self) -> None:
         await self._session.close()

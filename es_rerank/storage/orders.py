@@ -4,7 +4,9 @@ Without this, a search that was degraded on page 1 and complete on page 2 would 
 twice and others never.
 """
 
+import asyncio
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,6 +23,7 @@ MAX_HITS = 1_000_000
 
 # What an entry costs besides its hits, counted in hits.
 _ENTRY_OVERHEAD = 20
+_MAX_EXPECTED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +62,33 @@ class PageOrders:
         self._orders: TTLCache[bytes, ServedOrder | Outcome] = TTLCache(
             MAX_HITS, TTL_SECONDS, getsizeof=_size
         )
+        self._expected: TTLCache[bytes, asyncio.Event] = TTLCache(_MAX_EXPECTED, TTL_SECONDS)
+
+    def expect(self, key: bytes) -> None:
+        """A first page is under way. Pages asked for meanwhile must wait for its order."""
+        self._expected.setdefault(key, asyncio.Event())
+
+    def stop_expecting(self, key: bytes) -> None:
+        if done := self._expected.pop(key, None):
+            done.set()
 
     def remember(self, key: bytes, order: ServedOrder | Outcome) -> None:
         self._orders[key] = order
 
-    def recall(self, key: bytes) -> ServedOrder | Outcome | None:
-        order = self._orders.get(key)
+    def settled(self, key: bytes) -> ServedOrder | Outcome | None:
+        """The order, unless a new one is expected."""
+        order = None if key in self._expected else self._orders.get(key)
         if order is not None:
             self._orders[key] = order  # Each page that is read extends the entry's life.
         return order
+
+    async def recall(self, key: bytes, patience: float) -> ServedOrder | Outcome | None:
+        if done := self._expected.get(key):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(done.wait(), patience)
+            if not done.is_set():
+                self.stop_expecting(key)
+        return self._orders.get(key)
 
 
 def _size(order: ServedOrder | Outcome) -> int:

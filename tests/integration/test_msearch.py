@@ -39,6 +39,7 @@ def test_each_search_is_treated_as_it_would_be_alone(proxy, library, new_index):
         ([{}, BIRDS, {}, {"query": {"nonsense": {}}}], ""),
         ([{}, BIRDS, {}, b"{not json"], ""),
         ([{}, BIRDS, {}], ""),
+        ([{}, BIRDS, b""], ""),
         ([{"preference": "abc"}, BIRDS], "?filter_path=responses.hits.hits._id,responses.status"),
         ([{}, BIRDS], "?rest_total_hits_as_int=true&typed_keys=true&pretty"),
         ([{}, BIRDS], "?size=3"),
@@ -76,3 +77,8 @@ def test_a_bad_option_fails_the_whole_request(proxy, library):
     )
     assert answer.status == 400
     assert "window" in answer.json["error"]["reason"]
+
+
+def test_a_blank_last_line(proxy, library):
+    answer = proxy.msearch([{}, BIRDS | {"ext": {"es_rerank": {}}}, b""], f"/{library}/_msearch")
+    assert answer.outcome.startswith("applied")

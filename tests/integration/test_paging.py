@@ -68,6 +68,18 @@ def test_a_degraded_first_page_is_continued_after_the_store_has_warmed(
         assert full.hits == proxy.search(library, {"query": QUERY}).hits
 
 
+def test_pages_that_overlap_in_time_share_the_first_pages_order(engine, library, new_cache):
+    pages = [{"query": QUERY, "from": start, "size": 20} for start in range(0, 100, 20)]
+    with serving(engine.url, new_cache(), "deadline_ms = 60000\n") as proxy:
+        stale = proxy.search(library, pages[0], headers={"X-Rerank-Deadline-Ms": "0"})
+        assert stale.outcome.startswith("degraded")
+        answer = proxy.msearch([line for page in pages for line in ({"index": library}, page)])
+        assert answer.outcome == "applied; pipeline=default; window=100; searches=5"
+        assert_all_once(
+            [hit for page in answer.json["responses"] for hit in page["hits"]["hits"]], 100
+        )
+
+
 def test_cold_documents_are_finished_in_the_background(engine, library, new_cache):
     with serving(engine.url, new_cache(), "deadline_ms = 0\n") as cold:
         outcomes = []

@@ -61,6 +61,9 @@ def test_the_caller_can_supply_the_query_text(proxy, help_pages):
         {"_source": ["year"]},
         {"_source": False, "fields": ["title", "reviews.*"]},
         {"stored_fields": []},
+        {"_source": {"excludes": ["place", "*.stars"]}, "stored_fields": ["*"]},
+        {"_source": {"excludes": ["rev*"]}},
+        {"_source": ["title", "body", "auth*", "reviews"]},
     ],
 )
 def test_the_ranking_does_not_depend_on_the_source_filter(proxy, library, extra):
@@ -163,6 +166,32 @@ def test_searches_that_the_model_cannot_help_are_left_alone(engine, proxy, produ
 def test_an_exact_code_stays_above_better_sounding_hits(engine, proxy, products):
     body = {"query": {"match": {"name": "XK-4410 power charger"}}}
     assert engine.search(products, body).ids[0] == proxy.search(products, body).ids[0] == "0"
+
+
+def test_a_search_for_an_author_is_left_alone(proxy, new_index):
+    authors = ["John Smith", "Ann Smith", "John Lee", "Mary Smith", "John Smith"]
+    index = new_index(
+        {"title": title, "text": f"{title}, explained at length. " * 5, "author": author}
+        for title, author in zip(HELP, authors, strict=True)
+    )
+    for words, outcome in [("John Smith", "skipped; reason=side_field"), (WORDS, "applied")]:
+        ours = proxy.search(index, {"query": {"multi_match": {"query": words}}})
+        assert ours.outcome.startswith(outcome)
+
+
+def test_a_catch_all_field_does_not_change_the_text(proxy, new_index):
+    properties = {
+        "title": {"type": "text", "copy_to": "all"},
+        "body": {"type": "text", "copy_to": "all"},
+        "brand": {"type": "keyword", "copy_to": "all"},
+        "all": {"type": "text"},
+    }
+    index = new_index(
+        [{"title": t, "body": "A short guide", "brand": "Acme"} for t in HELP], properties
+    )
+    body = {"query": {"match": {"all": WORDS}}}
+    whole, hidden = (proxy.search(index, body | {"_source": on}).hits for on in (True, False))
+    assert [hit["_score"] for hit in whole] == [hit["_score"] for hit in hidden]
 
 
 def test_a_boosted_hit_stays_on_top(proxy, products):

@@ -77,3 +77,16 @@ def test_a_search_pipeline_that_truncates_the_window(engine, proxy, library):
     ours = proxy.search(library, body)
     assert ours.outcome.startswith("applied")
     assert sorted(ours.ids) == sorted(engine.search(library, body).ids)
+
+
+def test_a_window_too_large_to_hold(fronted, library):
+    front, proxy = fronted
+
+    def enormous(request, handler):
+        if is_widened := b'"size":100' in request.body:
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 40000000\r\n\r\n{")
+        return is_widened
+
+    front.fault = enormous
+    ours = proxy.search(library, {"query": QUERY})
+    assert (ours.outcome, len(ours.hits)) == ("skipped; reason=too_large", 10)

@@ -68,6 +68,7 @@ def test_credentials_are_sent_and_never_shown(engine, library, new_cache):
 def test_a_missing_index_and_one_without_text(engine, new_index, new_cache):
     for index, message in [
         ("es-rerank-test-absent", "no index"),
+        ("es-rerank-test-absent*", "no index"),
         (new_index([{"n": 1}]), "has text"),
     ]:
         result = run(new_cache(), "warm", index, "--upstream", engine.url)

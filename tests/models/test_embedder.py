@@ -120,6 +120,7 @@ print({{"torch", "huggingface_hub"}} & set(sys.modules))
             True,
         ),
         ("café", "A small café on the corner", True),
+        ("earbuds", "Bose QuietComfort earbuds. Organic quinoa granola", True),
         ("iphone 价格", "The price of the phone", False),
         ("chaussures", "Ces chaussures légères conviennent aux longues randonnées", False),
         ("iphone", "Новый телефон поступил в продажу", False),

@@ -106,6 +106,7 @@ def test_boosts_pins_and_exact_codes_are_fenced_off(query, scores, expected):
     ("query", "reason"),
     [
         (QueryText("red lapt"), "prefix_query"),
+        (QueryText("red run"), None),
         (QueryText("ptop"), "unmatched_text"),
         (QueryText("red labtop", fuzzy=True), "misspelt_query"),
         (QueryText("red laptop", fuzzy=True), None),
@@ -114,7 +115,7 @@ def test_boosts_pins_and_exact_codes_are_fenced_off(query, scores, expected):
 )
 def test_hits_that_matched_on_something_other_than_words(query, reason):
     try:
-        safeguards.check_hits(query, ["Red laptops", "A laptops bag"])
+        safeguards.check_hits(query, ["Red laptops", "A running bag"])
     except KeepEngineOrder as raised:
         assert raised.outcome.reason == reason
     else:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from es_rerank.protocol.body import decode_members
-from es_rerank.protocol.documents import document_text
+from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.widening import Widening
 
@@ -15,7 +15,7 @@ def members(value):
 
 def text(source, *fields):
     known = TextFields.configured(fields) if fields else None
-    return document_text(members(source), known, is_source=True)
+    return document_text(read_values(members(source), known, is_source=True))
 
 
 def test_text_fields_are_read_once_each_with_titles_first():
@@ -33,7 +33,7 @@ def test_text_fields_are_read_once_each_with_titles_first():
     }
     response = {"fields": {name: {kind: {}} for name, kind in types.items()}}
     fields = TextFields.from_field_caps(json.dumps(response).encode())
-    assert list(fields.paths) == ["productTitle", "maker.name", "body", "about", "brand"]
+    assert list(fields.paths) == ["productTitle", "body", "about", "brand", "maker.name"]
     assert fields.paths["brand"] == "brand.search"
     assert {"price", "brand", "productTitle.raw"} <= fields.non_text
 
@@ -68,8 +68,11 @@ def test_source_and_both_engines_fields_give_the_same_text(groups):
     fields = TextFields.configured(["reviews.text"])
     nested = {"reviews": [{"text": group} for group in groups]}
     flat = {"reviews.text": [value for group in groups for value in group]}
-    from_fields = {document_text(members(f), fields, is_source=False) for f in (nested, flat)}
-    assert from_fields == {document_text(members(nested), fields, is_source=True)}
+    from_fields = {
+        document_text(read_values(members(each), fields, is_source=False))
+        for each in (nested, flat)
+    }
+    assert from_fields == {text(nested, "reviews.text")}
 
 
 def test_ignored_values_of_added_fields_are_removed_too():

@@ -29,6 +29,7 @@ BY_SCORE = {"source": "_score * doc['likes'].value"}
         {"bool": {"should": [SHOES, {"constant_score": {"filter": OTHER}}]}},
         {"bool": {"should": [SHOES, {"nested": {"query": OTHER, "score_mode": "none"}}]}},
         {"bool": {"should": [SHOES, {"knn": {"field": "v", "k": 5}}, {"knn": {"v": {"k": 5}}}]}},
+        {"bool": {"must": [SHOES, {"match": {"city": "Leeds"}}]}},
         {"boosting": {"positive": SHOES, "negative": OTHER}},
         {"function_score": {"query": SHOES, "functions": [{"filter": OTHER, "weight": 2}]}},
         {

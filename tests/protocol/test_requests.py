@@ -88,7 +88,7 @@ def test_accept_encoding(header, expected):
 def test_pages_cut_from_widened_answers_join_up(matching, window, size):
     served = []
     for start in range(0, matching, size):
-        widening = widen(search({"from": start, "size": size}), window, None)
+        widening = widen(search({"from": start, "size": size}), window, None, False)
         hits = [{"_id": str(n)} for n in range(matching)][: json.loads(widening.body)["size"]]
         answer = json.dumps({"_shards": {}, "hits": {"hits": hits}}).encode()
         served += WidenedResponse(answer, widening, window).page(start, size, None)["hits"]["hits"]
@@ -96,7 +96,8 @@ def test_pages_cut_from_widened_answers_join_up(matching, window, size):
 
 
 @given(
-    st.booleans(), st.lists(st.sampled_from([b"\n{}\n", b"{}\r\n{ }\r\n", b"{}\n\n"]), min_size=1)
+    st.booleans(),
+    st.lists(st.sampled_from([b"\n{}\n", b"{}\r\n{ }\r\n", b"{}\n \t{}\n"]), min_size=1),
 )
 def test_an_msearch_is_split_and_joined_without_loss(blank_first_line, pairs):
     data = b"\n" * blank_first_line + b"".join(pairs)

@@ -77,7 +77,7 @@ def test_every_call_for_a_search_carries_the_callers_credentials(running):
     proxy.search(
         "a", SEARCH, headers={"Authorization": "Basic secret", "X-Elastic-Client-Meta": "es"}
     )
-    assert len(front.requests) > 2
+    assert len(front.requests) > 1
     assert all(request.headers["Authorization"] == "Basic secret" for request in front.requests)
 
 
