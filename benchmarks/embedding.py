@@ -1,7 +1,7 @@
 """Embedding speed beside sentence-transformers: `python -m benchmarks.embedding COLLECTION`.
 
-Both get the same model, length limit, texts and cores. es_rerank's time includes making and
-packing the token vectors, which sentence-transformers is not asked for.
+Both get the same model, length limit (so one chunk), texts and cores. es_rerank's time includes
+making and packing the token vectors, which sentence-transformers is not asked for.
 """
 
 import argparse
@@ -16,8 +16,8 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.collection import Collection
-from es_rerank.models.embedder import load_embedder
+from es_rerank.evaluation.inputs import read_corpus, read_queries
+from es_rerank.models.embedder import Embedder
 from es_rerank.settings import Settings
 
 DOCUMENTS = 300
@@ -33,14 +33,16 @@ def seconds(work: Callable[[], object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("collection", type=Path, help="a folder in BEIR's layout")
-    collection = Collection.read(parser.parse_args().collection)
-    documents = random.Random(0).sample(list(collection.documents.values()), DOCUMENTS)
+    folder = parser.parse_args().collection
+    documents = random.Random(0).sample(
+        list(read_corpus(folder / "corpus.jsonl").values()), DOCUMENTS
+    )
     texts = [f"{document['title']}\n{document['text']}".strip() for document in documents]
     titles = [document["title"] or document["text"][:80] for document in documents]
-    queries = list(collection.queries.values())
+    queries = list(read_queries(folder / "queries.jsonl").values())
 
     settings = Settings()
-    ours = load_embedder(settings.model, settings.cache / "models")
+    ours = Embedder(settings.model, settings.cache / "models", max_chunks=1)
     theirs = SentenceTransformer(settings.model, device="cpu")
 
     def embed_documents(batch: list[str]) -> None:

@@ -5,9 +5,8 @@ COPY es_rerank /source/es_rerank
 COPY mappings /source/mappings
 RUN python -m venv /opt/es-rerank && /opt/es-rerank/bin/pip install --no-cache-dir /source
 # The default model goes into the image, so that a container starts without network access.
-RUN ES_RERANK_CACHE_DIR=/cache /opt/es-rerank/bin/python -c "import asyncio, os; \
-from es_rerank.resources import open_model; from es_rerank.settings import load_settings; \
-asyncio.run(open_model(load_settings(None, os.environ)))"
+RUN ES_RERANK_CACHE_DIR=/cache /opt/es-rerank/bin/python -c \
+    "import es_rerank; es_rerank.rerank('ready', ['ready'])"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --no-create-home rerank

@@ -10,11 +10,10 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from es_rerank.errors import Problem
-from es_rerank.pipeline.reranker import Reranker
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.server import Proxy
 from es_rerank.proxy.upstream import MAX_HEADER_BYTES, EngineUnreachable, Upstream
-from es_rerank.resources import open_model, open_store
+from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings
 
 _SHUTDOWN_SECONDS = 10
@@ -29,7 +28,7 @@ http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpP
 
 @asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[str]:
-    """Yields the proxy's URL once the model has loaded. Searches pass through before that."""
+    """Yields the proxy's URL once its models have loaded. It takes requests before that."""
     url = settings.upstream_url()
     if url.user or url.password:
         raise Problem(
@@ -38,14 +37,12 @@ async def serving(settings: Settings) -> AsyncIterator[str]:
         )
     async with AsyncExitStack() as stack:
         upstream = Upstream(url, settings.upstream_ca)
-        stack.push_async_callback(upstream.close)
-        store = open_store(settings)
-        stack.callback(store.close)
-        reranker = Reranker(store, settings.threads)
-        stack.push_async_callback(reranker.close)
+        stack.push_async_callback(upstream.aclose)
+        reranker = await stack.enter_async_context(open_reranker(settings))
 
+        proxy = Proxy(settings, upstream, reranker)
         server = web.Server(
-            Proxy(settings, upstream, reranker).handle,
+            proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
             logger=http_log,
@@ -63,7 +60,9 @@ async def serving(settings: Settings) -> AsyncIterator[str]:
             raise Problem(f"Cannot listen on {place}: {error.strerror}") from None
         stack.callback(asyncio.create_task(_report_if_unreachable(upstream)).cancel)
 
-        reranker.use_model(await open_model(settings))
+        for name in settings.standing_pipelines:
+            await reranker.load_models(settings.pipeline_named(name))
+        proxy.is_ready = True
         yield str(URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1]))
 
 

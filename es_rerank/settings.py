@@ -11,10 +11,14 @@ import platformdirs
 from yarl import URL
 
 from es_rerank.errors import Problem
-from es_rerank.pipeline.pipelines import BUILT_IN, Pipeline
+from es_rerank.models.embedder import MAX_CHUNKS
+from es_rerank.models.source import Pooling
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.presets import BUILT_IN
 from es_rerank.protocol.options import DeadlineMs, WindowSize
 from es_rerank.protocol.paths import index_names, matches
 from es_rerank.protocol.search import OptIn
+from es_rerank.protocol.values import FieldName
 
 T = TypeVar("T")
 
@@ -22,7 +26,6 @@ ENV_PREFIX = "ES_RERANK_"
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
-FieldName = Annotated[str, msgspec.Meta(pattern=r"^[^*]+$")]
 # A pipeline's name is sent in a header.
 PipelineName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.-]+\Z")]
 
@@ -50,6 +53,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     model: Text = "sentence-transformers/all-MiniLM-L6-v2"
     query_prompt: str | None = None
     document_prompt: str | None = None
+    pooling: Pooling | None = None
+    max_chunks: Annotated[int, msgspec.Meta(ge=1, le=64)] = MAX_CHUNKS
+    multilingual_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    cross_encoder: Text = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    multilingual_cross_encoder: str = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
     threads: Positive = msgspec.field(default_factory=_usable_cores)
     cache_dir: Text = msgspec.field(
         default_factory=lambda: platformdirs.user_cache_dir("es_rerank")
@@ -62,9 +70,19 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     def cache(self) -> Path:
         return Path(self.cache_dir).expanduser()
 
+    def pipeline_named(self, name: str) -> Pipeline:
+        known = BUILT_IN | self.pipelines
+        if name not in known:
+            raise Problem(f"There is no pipeline {name!r}. Choose from: {', '.join(known)}")
+        return known[name]
+
     @property
-    def all_pipelines(self) -> dict[str, Pipeline]:
-        return BUILT_IN | self.pipelines
+    def standing_pipelines(self) -> list[str]:
+        """Those that searches get without asking."""
+        return [
+            self.pipeline,
+            *(s.pipeline for s in self.indices.values() if s.pipeline is not None),
+        ]
 
     def for_index(self, expression: str) -> IndexSettings:
         """The first section whose pattern covers every name that the search asks for."""
@@ -98,13 +116,11 @@ def load_settings(config: Path | None, environment: Mapping[str, str], **flags: 
         values[key] = getattr(_convert({key: value}, Settings, variable, strict=False), key)
     for key, flag in flags.items():
         if flag is not None:
-            values[key] = getattr(_convert({key: flag}, Settings, f"--{key}"), key)
+            values[key] = getattr(_convert({key: flag}, Settings, f"the option {key}"), key)
 
     settings = _convert(values, Settings, "the settings")
-    for name in (settings.pipeline, *(section.pipeline for section in settings.indices.values())):
-        if name is not None and name not in settings.all_pipelines:
-            known = ", ".join(settings.all_pipelines)
-            raise Problem(f"The settings name the pipeline {name!r}, which is not one of: {known}")
+    for name in settings.standing_pipelines:
+        settings.pipeline_named(name)
     return settings
 
 

@@ -12,25 +12,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-import aiohttp
 import msgspec
 
 from es_rerank.errors import Problem
 from es_rerank.models.embedder import Embedder
+from es_rerank.models.shelf import Readers
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.response import Hit
 from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
-from es_rerank.resources import open_model, open_store
+from es_rerank.proxy.messages import Call
+from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
+from es_rerank.resources import open_shelf, open_store
 from es_rerank.settings import Settings
 from es_rerank.storage.vectors import StoreError, VectorStore
 
 _SCROLL_SIZE = 500
 _SCROLL_LIFE = "10m"
 _DOCUMENTS_PER_WRITE = 16
+_MIN_FOREIGN_SHARE = 0.02
 
 
 @dataclass(slots=True)
@@ -39,6 +40,7 @@ class Tally:
     embedded: int = 0
     already_stored: int = 0
     without_text: int = 0
+    multilingual: int = 0
     evicted: int = 0
     fields: TextFields | None = None
 
@@ -51,36 +53,46 @@ async def warm(
     settings: Settings, index: str, report: Callable[[Tally], None], api_key: str | None = None
 ) -> Tally:
     url = settings.upstream_url()
-    headers = Headers({"Content-Type": "application/json"})
-    if api_key:
-        headers["Authorization"] = f"ApiKey {api_key}"
-    elif url.user:
-        headers["Authorization"] = aiohttp.encode_basic_auth(url.user, url.password or "")
-    call = Call("POST", "/", "", headers)
+    call = Call("POST", "/", "", command_headers(url, api_key))
 
     async with AsyncExitStack() as stack:
         upstream = Upstream(url, settings.upstream_ca)
-        stack.push_async_callback(upstream.close)
+        stack.push_async_callback(upstream.aclose)
         store = open_store(settings)
         stack.callback(store.close)
         pool = ThreadPoolExecutor(settings.threads, "embed")
         stack.callback(pool.shutdown, cancel_futures=True)
 
         fields = await FieldCatalogue(upstream, settings).text_fields(call, index, patience=None)
-        tally, embedder = Tally(fields=fields), None
+        tally, embedders = Tally(fields=fields), open_shelf(settings).embedders
         pages = await stack.enter_async_context(aclosing(_scroll(upstream, call, index, fields)))
         async for total, hits in pages:
-            # Only now, so that a wrong address or index is reported before any download.
-            embedder = embedder or await open_model(settings)
             tally.total = tally.total or total
             texts = [document_text(read_values(hit.source, fields, is_source=True)) for hit in hits]
             try:
-                async for _ in _embed(texts, embedder, store, pool, tally):
-                    report(tally)
+                for embedder, readable in await _by_model(texts, embedders, tally):
+                    async for _ in _embed(readable, embedder, store, pool, tally):
+                        report(tally)
             except StoreError as error:
                 raise Problem(f"Cannot use the vector store {store.path}: {error}") from None
         tally.evicted = store.evicted
         return tally
+
+
+async def _by_model(
+    texts: list[str], embedders: Readers[Embedder], tally: Tally
+) -> list[tuple[Embedder, list[str]]]:
+    """The texts, split by the model that searches for them will use."""
+    main = await embedders.main.loaded()
+    foreign = {text for text in texts if not main.vocabulary.can_read("", [text])}
+    # An odd one among English texts is mostly found with them, and then read by their model.
+    if len(foreign) < _MIN_FOREIGN_SHARE * len(texts) or not embedders.multilingual:
+        return [(main, texts)]
+    tally.multilingual += sum(text in foreign for text in texts)
+    return [
+        (main, [text for text in texts if text not in foreign]),
+        (await embedders.multilingual.loaded(), [text for text in texts if text in foreign]),
+    ]
 
 
 async def _embed(

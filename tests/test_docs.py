@@ -1,12 +1,18 @@
 """The manual and the deployment files agree with the code. The demo's test runs the requests."""
 
 import re
+import subprocess
+import sys
+from typing import get_args
 
 import pytest
 import yaml
 
+from es_rerank.pipeline.presets import BUILT_IN
+from es_rerank.pipeline.stages import AnyStage
 from es_rerank.settings import Settings, load_settings
 from tests.support.docs import PAGES, ROOT, code_blocks
+from tests.support.processes import environment
 
 
 @pytest.mark.parametrize("example", code_blocks("toml"))
@@ -18,6 +24,23 @@ def test_settings_examples_load(example, tmp_path):
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "configuration.md").read_text()
     assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in page] == []
+
+
+def test_every_stage_and_pipeline_is_documented():
+    page = (ROOT / "docs" / "methods.md").read_text()
+    stages = [stage.__struct_config__.tag for stage in get_args(AnyStage)]
+    assert [name for name in (*stages, *BUILT_IN) if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("example", code_blocks("python"))
+def test_library_examples_print_what_they_say(example, new_cache):
+    printed = subprocess.check_output(
+        [sys.executable, "-c", example],
+        env=environment(new_cache()),
+        text=True,
+        stderr=subprocess.STDOUT,
+    )
+    assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", example)
 
 
 def test_every_reason_is_documented():

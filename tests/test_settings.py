@@ -30,6 +30,16 @@ def test_flags_beat_variables_which_beat_the_file(config):
         ("window = 0", "window"),
         ("deadline_ms = nan", "deadline_ms"),
         ('pipeline = "absent"', "absent"),
+        ('pipelines.a.stages = [{ type = "decay" }]', "field"),
+        ('pipelines.a.stages = [{ type = "rrf", rankers = [{ type = "mmr" }] }]', "mmr"),
+        (
+            'pipelines.a.stages = [{ type = "vote", rankers = [{ type = "sif", weight = 0 }] }]',
+            "weight",
+        ),
+        (
+            'pipelines.a.stages = [{ type = "index_vectors", field = "v" }, { type = "maxsim" }]',
+            "maxsim",
+        ),
         ("window = ", "line 1"),
         ('[indices.books]\nfeilds = ["a"]', r"indices\.books.*feilds"),
         ('[pipelines.mine]\nstages = [{ type = "magic" }]', r"pipelines\.mine.*magic"),

@@ -5,12 +5,13 @@ import os
 # A search multiplies small matrices, for which BLAS threads cost more than they save, and spin
 # on cores that the model needs. numpy reads this on import.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def main() -> None:
     import typer
 
-    from es_rerank.cli import demo, serve, warm
+    from es_rerank.cli import demo, evaluate, serve, warm
 
     app = typer.Typer(
         help="Better results from Elasticsearch or OpenSearch: change one URL.",
@@ -20,4 +21,5 @@ def main() -> None:
     )
     for command in (serve.serve, warm.warm, demo.demo):
         app.command()(command)
+    app.command("eval")(evaluate.evaluate)
     app(prog_name="es-rerank")

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
 import aiohttp
@@ -16,6 +16,7 @@ from es_rerank.cli.running import PortOption, console, run
 from es_rerank.cli.warm import warm_with_progress
 from es_rerank.demo.corpus import docstrings
 from es_rerank.demo.indexing import create_index, mapping
+from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import load_settings
 
 INDEX = "docstrings"
@@ -46,7 +47,8 @@ async def _demo(port: int | None) -> None:
 
         documents = {document["title"]: document for document in docstrings()}
         console.print(f"Indexing {len(documents)} docstrings of Python's standard library.")
-        await create_index(f"{engine}/{INDEX}", mapping(INDEX), documents)
+        async with aclosing(Upstream(settings.upstream_url())) as upstream:
+            await create_index(upstream, INDEX, mapping(INDEX), documents)
         await warm_with_progress(settings, INDEX)
 
         async with aiohttp.ClientSession(raise_for_status=True) as session:

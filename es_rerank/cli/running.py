@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 import uvloop
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from es_rerank.errors import Problem
 
@@ -20,6 +21,9 @@ PortOption = Annotated[
     int | None, typer.Option(help="Where to listen: 9280 by default, any free port with 0.")
 ]
 ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")]
+ApiKeyOption = Annotated[
+    str | None, typer.Option(envvar="ELASTIC_API_KEY", help="An encoded API key for the engine.")
+]
 
 # Names and messages come from users and engines, and are never markup.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -34,6 +38,10 @@ def run(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     except Problem as problem:
         typer.echo(f"es-rerank: {problem}", err=True)
         raise typer.Exit(1) from None
+
+
+def progress_bar(label: str, **options: Any) -> Progress:
+    return Progress(label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), **options)
 
 
 async def _until_signal(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:

@@ -5,10 +5,16 @@ import time
 from typing import Annotated
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from es_rerank import warming
-from es_rerank.cli.running import ConfigOption, UpstreamOption, console, run
+from es_rerank.cli.running import (
+    ApiKeyOption,
+    ConfigOption,
+    UpstreamOption,
+    console,
+    progress_bar,
+    run,
+)
 from es_rerank.errors import Problem
 from es_rerank.settings import Settings, load_settings
 
@@ -17,9 +23,7 @@ def warm(
     index: Annotated[str, typer.Argument(help="An index, alias or pattern.")],
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
-    api_key: Annotated[
-        str | None, typer.Option(envvar="ELASTIC_API_KEY", help="An encoded API key.")
-    ] = None,
+    api_key: ApiKeyOption = None,
 ) -> None:
     """Embed an index's documents ahead of searches. Stop it at any time: a new run resumes."""
 
@@ -35,8 +39,7 @@ def warm(
 
 async def warm_with_progress(settings: Settings, index: str, api_key: str | None = None) -> None:
     start = time.monotonic()
-    columns = "Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    progress = Progress(*columns, console=console)
+    progress = progress_bar("Embedding", console=console)
     task = progress.add_task("")
 
     def show(tally: warming.Tally) -> None:
@@ -57,5 +60,7 @@ async def warm_with_progress(settings: Settings, index: str, api_key: str | None
         f"Fields: {fields}.",
         soft_wrap=True,
     )
+    if tally.multilingual:
+        console.print(f"{tally.multilingual} are not in English, and use the multilingual model.")
     if tally.evicted:
         console.print(f"The store is full and dropped {tally.evicted} entries. Raise store_max_mb.")

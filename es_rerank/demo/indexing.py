@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from es_rerank.errors import Problem
+from es_rerank.proxy.messages import Call, Headers
+from es_rerank.proxy.upstream import Upstream
 
 _BATCH = 1000
 
@@ -19,20 +20,31 @@ def mapping(name: str) -> dict[str, Any]:
     return msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=dict[str, Any])
 
 
+def beir_mapping(analyzer: str) -> dict[str, Any]:
+    definition = mapping("beir")
+    for field in definition["mappings"]["properties"].values():
+        field["analyzer"] = analyzer
+    return definition
+
+
 async def create_index(
-    index_url: str, definition: Mapping[str, Any], documents: Mapping[str, Any]
+    engine: Upstream,
+    index: str,
+    definition: Mapping[str, Any],
+    documents: Mapping[str, Any],
+    headers: Headers | None = None,
 ) -> None:
     """`documents` maps ids to sources."""
     lines = [line for id_, doc in documents.items() for line in ({"index": {"_id": id_}}, doc)]
     encoder = msgspec.json.Encoder()
-    async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
 
-        async def send(method: str, path: str, body: bytes | None = None) -> None:
-            async with session.request(method, index_url + path, data=body) as response:
-                if not response.ok or (await response.json()).get("errors"):
-                    raise Problem(f"Indexing failed: {(await response.text())[:500]}")
+    async def send(method: str, path: str, body: bytes = b"") -> None:
+        sent = headers or Headers({"Content-Type": "application/json"})
+        reply = await engine.fetch(Call(method, f"/{index}{path}", "", sent, body))
+        if reply.status != 200 or msgspec.json.decode(reply.body).get("errors"):
+            raise Problem(f"Indexing failed: {reply.body[:500].decode(errors='replace')}")
 
-        await send("PUT", "", encoder.encode(definition))
-        for start in range(0, len(lines), 2 * _BATCH):
-            await send("POST", "/_bulk", encoder.encode_lines(lines[start : start + 2 * _BATCH]))
-        await send("POST", "/_refresh")
+    await send("PUT", "", encoder.encode(definition))
+    for start in range(0, len(lines), 2 * _BATCH):
+        await send("POST", "/_bulk", encoder.encode_lines(lines[start : start + 2 * _BATCH]))
+    await send("POST", "/_refresh")

@@ -1,4 +1,4 @@
-"""An int8 ONNX graph for a BERT encoder, written straight from its weights.
+"""An int8 ONNX graph for a BERT or RoBERTa model, written straight from its weights.
 
 This needs neither torch nor a published ONNX file, and runs faster than an exported graph: it
 takes one unpadded text, so it has no masks, and it uses the quickest kernel for each step.
@@ -14,6 +14,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 Weights = Mapping[str, NDArray[Any]]
 
+_INPUTS = ("input_ids", "token_type_ids")
+_BERT_HEAD = ("pooler.dense", "classifier")
+_ROBERTA_HEAD = ("classifier.dense", "classifier.out_proj")
 _MICROSOFT = "com.microsoft"
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Seven-bit weights cannot overflow.
 _WEIGHT_LIMIT = 63
@@ -21,26 +24,33 @@ _WEIGHT_LIMIT = 63
 
 def is_plain_bert(config: Mapping[str, Any]) -> bool:
     return (
-        config.get("model_type") == "bert"
+        config.get("model_type") in ("bert", "roberta", "xlm-roberta")
         and config.get("hidden_act", "gelu") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and "auto_map" not in config
     )
 
 
-def build_bert(config: Mapping[str, Any], weights: Weights) -> onnx.ModelProto:
-    """input_ids (1, t) -> token vectors (1, t, d)."""
+def build_bert(config: Mapping[str, Any], weights: Weights, classifier: bool) -> onnx.ModelProto:
+    """Token ids and types (1, t) -> token vectors (1, t, d), or a classifier's logits (1, 1, c)."""
     graph = _Graph(weights, config.get("layer_norm_eps", 1e-12))
-    hidden = graph.embeddings("input_ids")
-    for layer in range(config["num_hidden_layers"]):
+    is_bert, layers = config["model_type"] == "bert", config["num_hidden_layers"]
+    hidden = graph.embeddings(first_position=0 if is_bert else config["pad_token_id"] + 1)
+    for layer in range(layers):
         at = f"encoder.layer.{layer}"
         attended = graph.attention(hidden, f"{at}.attention.self", config["num_attention_heads"])
+        if classifier and layer == layers - 1:
+            # From here on no token looks at another, and the head reads only the first.
+            attended, hidden = graph.first_token(attended), graph.first_token(hidden)
         projected = graph.dense(attended, f"{at}.attention.output.dense")
         hidden = graph.add_and_normalise(projected, hidden, f"{at}.attention.output.LayerNorm")
         expanded = graph.node("Gelu", graph.dense(hidden, f"{at}.intermediate.dense"), ms=True)
         reduced = graph.dense(expanded, f"{at}.output.dense")
         hidden = graph.add_and_normalise(reduced, hidden, f"{at}.output.LayerNorm")
-    return graph.finish("input_ids", hidden, config["hidden_size"])
+    if classifier:
+        inner, outer = _BERT_HEAD if is_bert else _ROBERTA_HEAD
+        hidden = graph.exact_dense(graph.node("Tanh", graph.exact_dense(hidden, inner)), outer)
+    return graph.finish(hidden)
 
 
 class _Graph:
@@ -52,15 +62,20 @@ class _Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
 
-    def embeddings(self, ids: str) -> str:
+    def embeddings(self, first_position: int) -> str:
+        ids, types = _INPUTS
         # The word table is most of the model's size, and loses nothing in half precision.
         table = self._constant(self._weight("embeddings.word_embeddings.weight").astype(np.float16))
         words = self.node("Cast", self.node("Gather", table, ids), to=TensorProto.FLOAT)
-        first_segment = self._weight("embeddings.token_type_embeddings.weight")[0]
-        positions = self._weight("embeddings.position_embeddings.weight") + first_segment
+        segments = self._constant(self._weight("embeddings.token_type_embeddings.weight"))
+        words = self.node("Add", words, self.node("Gather", segments, types))
+        positions = self._weight("embeddings.position_embeddings.weight")[first_position:]
         length = self.node("Shape", ids, start=1)
         used = self.node("Slice", self._constant(positions), self._constant(np.array([0])), length)
         return self.add_and_normalise(words, used, "embeddings.LayerNorm")
+
+    def first_token(self, hidden: str) -> str:
+        return self.node("Gather", hidden, self._constant(np.array([0])), axis=1)
 
     def attention(self, hidden: str, name: str, heads: int) -> str:
         weights, scales, bias = self._quantised(f"{name}.query", f"{name}.key", f"{name}.value")
@@ -75,6 +90,10 @@ class _Graph:
         weights, scales, bias = self._quantised(name)
         return self.node("DynamicQuantizeMatMul", hidden, weights, scales, "", bias, ms=True)
 
+    def exact_dense(self, hidden: str, name: str) -> str:
+        product = self.node("MatMul", hidden, self._constant(self._weight(f"{name}.weight").T))
+        return self.node("Add", product, self._constant(self._weight(f"{name}.bias")))
+
     def add_and_normalise(self, hidden: str, residual: str, name: str) -> str:
         gain, bias = (self._constant(self._weight(f"{name}.{p}")) for p in ("weight", "bias"))
         total = self.node("Add", hidden, residual)
@@ -88,12 +107,12 @@ class _Graph:
         )
         return output
 
-    def finish(self, ids: str, output: str, dimensions: int) -> onnx.ModelProto:
+    def finish(self, output: str) -> onnx.ModelProto:
         graph = helper.make_graph(
             self._nodes,
             "bert",
-            [helper.make_tensor_value_info(ids, TensorProto.INT64, [1, "tokens"])],
-            [helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, "tokens", dimensions])],
+            [helper.make_tensor_value_info(name, TensorProto.INT64, [1, "t"]) for name in _INPUTS],
+            [helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, None, None])],
             self._constants,
         )
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_MICROSOFT, 1)]
@@ -118,4 +137,5 @@ class _Graph:
 
 def _modern_name(name: str) -> str:
     """Checkpoints with a task head add a prefix, and the first ones used TensorFlow's names."""
-    return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
+    name = name.removeprefix("bert.").removeprefix("roberta.")
+    return name.replace(".gamma", ".weight").replace(".beta", ".bias")

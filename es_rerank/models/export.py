@@ -1,9 +1,10 @@
-"""Exports a sentence-transformers model to ONNX: `python -m ... NAME TARGET`.
+"""Exports a sentence-transformers model to ONNX, with its tokenizer: `python -m ... NAME TARGET`.
 
 It runs as a process of its own, so that the server never imports torch.
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -22,6 +23,8 @@ def export(name: str, target: str) -> None:
     )
     shapes = {"input_ids": {1: torch.export.Dim.AUTO}}
     torch.onnx.export(encoder, (), target, kwargs={"input_ids": traced}, dynamic_shapes=shapes)
+
+    model.tokenizer.backend_tokenizer.save(str(Path(target).with_name("tokenizer.json")))
 
     exported = onnxruntime.InferenceSession(target).run(None, {"input_ids": checked.numpy()})[0]
     with torch.no_grad():

@@ -29,14 +29,16 @@ def prepare(name: str, cache: Path) -> Path:
     if folder.is_dir():
         return folder
     source = ModelSource(name)
+    if not source.json("config.json"):
+        raise Problem(f"The model {name!r} has no config.json.")
     log.info("Preparing the model %s. This is done once.", name)
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache, prefix="preparing-") as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
         (draft / RECIPE).write_bytes(msgspec.json.encode(source.recipe()))
-        shutil.copyfile(str(source.file(TOKENIZER)), draft / TOKENIZER)
         _write_graph(source, draft / GRAPH, Path(scratch))
+        shutil.copyfile(source.file(TOKENIZER) or Path(scratch, TOKENIZER), draft / TOKENIZER)
         digest = hashlib.sha256()
         for part in (GRAPH, TOKENIZER):
             digest.update((draft / part).read_bytes())
@@ -63,18 +65,22 @@ def _write_graph(source: ModelSource, target: Path, scratch: Path) -> None:
 
     from es_rerank.models.bert import build_bert, is_plain_bert
 
-    config = source.json("config.json")
-    if is_plain_bert(config) and (weights := source.file("model.safetensors")):
-        onnx.save(build_bert(config, load_file(weights)), target)
+    config, classifier = source.json("config.json"), source.recipe().is_classifier
+    has_tokenizer = source.file(TOKENIZER) is not None
+    if has_tokenizer and is_plain_bert(config) and (weights := source.file("model.safetensors")):
+        onnx.save(build_bert(config, load_file(weights), classifier), target)
+    elif has_tokenizer and (graph := source.file("onnx/model.onnx") or source.file("model.onnx")):
+        _quantise(graph, target)
+    elif classifier:
+        raise Problem(f"The cross-encoder {source.name!r} is not a BERT and has no ONNX file.")
     else:
-        published = source.file("onnx/model.onnx") or source.file("model.onnx")
-        _quantise(published or _export(source.name, scratch / GRAPH), target)
+        _quantise(_export(source.name, scratch / GRAPH), target)
 
 
 def _export(name: str, target: Path) -> Path:
     if not find_spec("sentence_transformers"):
         raise Problem(
-            f"The model {name!r} is not a BERT and has no ONNX file. "
+            f"The model {name!r} is not in a form that runs as it is. "
             "Install es_rerank's `models` extra, which can export it."
         )
     command = [sys.executable, "-m", "es_rerank.models.export", name, str(target)]

@@ -1,6 +1,7 @@
 """A model as its authors publish it: a Hugging Face repository or a folder."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -29,14 +30,13 @@ class Recipe(msgspec.Struct, frozen=True):
     document_prompt: str
     pools_prompt: bool
     lowercase: bool
+    is_classifier: bool
 
 
 class ModelSource:
     def __init__(self, name: str) -> None:
         self.name = name
         self._folder = self._fetch("*.json")
-        if not (self._folder / "tokenizer.json").is_file():
-            raise Problem(f"The model {name!r} has no tokenizer.json.")
 
     def file(self, relative: str) -> Path | None:
         """Downloads the file if need be. Weights are large, so only those in use are fetched."""
@@ -55,16 +55,25 @@ class ModelSource:
                 f"The model {self.name!r} has a {min(extra)} module, which cannot run here."
             )
         pooling = self.json(f"{modules.get('Pooling', '1_Pooling')}/config.json")
+        # These families publish their pooling and prompts only in prose.
+        family = re.split("[^a-z0-9]+", Path(self.name).name.lower())
         modes = [mode for flag, mode in _LEGACY_POOLING_FLAGS.items() if pooling.get(flag)]
-        mode = pooling.get("pooling_mode") or "+".join(modes) or "mean"
+        mode = (
+            pooling.get("pooling_mode")
+            or "+".join(modes)
+            or ("cls" if "simcse" in family else "mean")
+        )
         if mode not in get_args(Pooling):
             raise Problem(f"The model {self.name!r} uses {mode} pooling, which cannot run here.")
         transformer = self.json("sentence_bert_config.json")
+        config = self.json("config.json")
         longest = min(
             self.json("tokenizer_config.json").get("model_max_length", 512),
-            self.json("config.json").get("max_position_embeddings", 512),
+            config.get("max_position_embeddings", 512),
         )
         prompts = self.json("config_sentence_transformers.json").get("prompts") or {}
+        if "e5" in family and not any(prompts.values()):
+            prompts = {"query": "query: ", "document": "passage: "}
         recipe = {
             "pooling": mode,
             "max_tokens": transformer.get("max_seq_length") or int(longest),
@@ -72,6 +81,7 @@ class ModelSource:
             "document_prompt": prompts.get("document") or prompts.get("passage") or "",
             "pools_prompt": pooling.get("include_prompt", True),
             "lowercase": transformer.get("do_lower_case", False),
+            "is_classifier": "ForSequenceClassification" in str(config.get("architectures")),
         }
         return msgspec.convert(recipe, Recipe)
 

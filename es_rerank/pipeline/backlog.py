@@ -10,7 +10,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-MAX_WAITING = 5000
+from es_rerank.protocol.options import MAX_WINDOW
+
+MAX_WAITING = MAX_WINDOW
 
 log = logging.getLogger(__name__)
 

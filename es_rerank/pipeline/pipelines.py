@@ -1,39 +1,58 @@
 """A pipeline is a list of stages, with the size of its window and its deadline."""
 
-from functools import lru_cache
+from functools import cached_property, reduce
+from operator import or_
 
 import msgspec
 import numpy as np
 
-from es_rerank.pipeline.stages import AnyStage, Cosine, Engine, MaxSim, Smooth
+from es_rerank.pipeline.stages import AnyStage, Need, Stage
+from es_rerank.pipeline.stages.pointwise import Decay, IndexVectors
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
+from es_rerank.protocol.values import ValueFields
 from es_rerank.ranking.arrays import Floats
 
 
-class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     stages: tuple[AnyStage, ...]
     window: WindowSize | None = None
     deadline_ms: DeadlineMs | None = None
 
-    @property
-    def needs_vectors(self) -> bool:
-        return any(stage.needs_vectors for stage in self.stages)
+    def __post_init__(self) -> None:
+        if len({s.field for s in self._all_stages if isinstance(s, IndexVectors)}) > 1:
+            raise ValueError("a pipeline can use only one field of index_vectors")
+        if self.value_fields.vector and Need.TOKENS in self.needs:
+            raise ValueError("maxsim needs the model's token vectors, which index_vectors replaces")
+
+    def for_request(self, query: str, seconds: float) -> "Pipeline":
+        """A pipeline that chooses may hand over to another, before the search or after it."""
+        return self
+
+    def for_window(self, window: Window) -> "Pipeline":
+        return self
 
     def parts(self, window: Window) -> Floats:
         """(n, stages): what each stage adds to each hit's score."""
-        scores = [np.zeros(len(window.engine_scores))]
+        scores = [np.zeros(len(window))]
         for stage in self.stages:
             scores.append(stage.apply(window, scores[-1]))
         return np.diff(scores, axis=0).T
 
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(stage.describe() for stage in self.stages)
 
-@lru_cache(maxsize=256)
-def stage_labels(pipeline: Pipeline) -> tuple[str, ...]:
-    return tuple(stage.describe() for stage in pipeline.stages)
+    @cached_property
+    def needs(self) -> Need:
+        return reduce(or_, (stage.needs for stage in self._all_stages), Need.NOTHING)
 
+    @cached_property
+    def value_fields(self) -> ValueFields:
+        dates = tuple({s.field: None for s in self._all_stages if isinstance(s, Decay)})
+        vectors = (s.field for s in self._all_stages if isinstance(s, IndexVectors))
+        return ValueFields(dates, next(vectors, None))
 
-BUILT_IN = {
-    "default": Pipeline((Engine(0.25), Cosine(0.4), MaxSim(0.35), Smooth())),
-    "off": Pipeline(()),
-}
+    @property
+    def _all_stages(self) -> list[Stage]:
+        return [inner for stage in self.stages for inner in stage.walk()]

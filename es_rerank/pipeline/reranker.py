@@ -1,33 +1,43 @@
-"""Running a pipeline on one search's hits, off the event loop and under its deadline."""
+"""Ranking one search's hits, off the event loop and under its deadline.
+
+The ranking improves in passes: with the vectors that are stored, with those that could be made
+in time, and with the cross-encoder. The last pass to finish is the one served.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeVar, TypeVarTuple
 
-import numpy as np
-
+from es_rerank.errors import Problem
 from es_rerank.models.embedder import Embedder
+from es_rerank.models.shelf import Model, Readers, Shelf
 from es_rerank.pipeline import safeguards
-from es_rerank.pipeline.pipelines import Pipeline, stage_labels
-from es_rerank.pipeline.vectors import Packed, VectorSupply
+from es_rerank.pipeline.passes import Result, run_pass
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.stages import Need
+from es_rerank.pipeline.vectors import VectorSupply, from_index
 from es_rerank.pipeline.window import Window
-from es_rerank.protocol.outcome import degraded, skipped
+from es_rerank.protocol.outcome import KeepEngineOrder, degraded, skipped
 from es_rerank.protocol.query_text import QueryText
-from es_rerank.ranking.arrays import Floats
-from es_rerank.ranking.placement import Ranking, place
 from es_rerank.ranking.vectors import TextVectors
 from es_rerank.storage.vectors import VectorStore
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-# Waiting for cold documents stops early by this share of the deadline, to leave time to rank.
-_RANKING_SHARE = 0.1
+# Waiting stops at this share of the deadline, to leave time for the last pass.
+_WAITING_SHARE = 0.9
+# With a cross-encoder still to come, cold documents get less.
+_COLD_SHARE_IN_A_CASCADE = 0.5
 # Ranking what is at hand takes a moment, and is worth a small overrun.
 _GRACE_SECONDS = 0.025
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,96 +46,160 @@ class Job:
 
     pipeline: Pipeline
     query: QueryText
-    query_vectors: asyncio.Future[TextVectors] | None
+    seconds: float
+    head_start: tuple[Embedder, asyncio.Future[TextVectors]] | None = None
+    """The query's vectors, from the model that will probably be used."""
 
     def abandon(self) -> None:
-        if self.query_vectors:
-            self.query_vectors.cancel()
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    ranking: Ranking
-    scored: int
-    cold: int
-    """Hits that held their place because their vectors were not ready in time."""
+        if self.head_start:
+            self.head_start[1].cancel()
 
 
 class Reranker:
-    def __init__(self, store: VectorStore, threads: int) -> None:
-        self.vectors: VectorSupply | None = None
-        """None until the model has loaded."""
+    def __init__(self, store: VectorStore, shelf: Shelf, threads: int) -> None:
+        self._shelf = shelf
         self._store = store
         self._threads = threads
+        self._supplies: dict[Embedder, VectorSupply] = {}
         self._pool = ThreadPoolExecutor(threads, "rank")
+        self._pair_pool = ThreadPoolExecutor(threads, "cross-encode")
 
-    def use_model(self, embedder: Embedder) -> None:
-        self.vectors = VectorSupply(embedder, self._store, self._threads)
+    @property
+    def backlog(self) -> int:
+        return sum(len(supply.backlog) for supply in self._supplies.values())
 
-    def begin(self, pipeline: Pipeline, query: QueryText) -> Job:
+    async def load_models(self, pipeline: Pipeline) -> None:
+        """Now, instead of at first use. Raises Problem for one that cannot be loaded."""
+        if pipeline.needs & (Need.VECTORS | Need.EMBEDDER):
+            await self._shelf.embedders.main.loaded()
+        if Need.CROSS_ENCODER in pipeline.needs:
+            await self._shelf.cross_encoders.main.loaded()
+
+    def begin(self, pipeline: Pipeline, query: QueryText, seconds: float) -> Job:
         """Starts to embed the query, so that it is done while the engine searches."""
-        if not pipeline.needs_vectors:
-            return Job(pipeline, query, None)
-        if self.vectors is None:
-            raise degraded("model_loading")
-        return Job(pipeline, query, self._off_loop(self.vectors.embedder.embed_query, query.text))
+        job = Job(pipeline.for_request(query.text, seconds), query, seconds)
+        if Need.VECTORS not in job.pipeline.needs or query.vector:
+            return job
+        if embedder := self._shelf.embedders.loaded_reader_of(query.text):
+            return replace(job, head_start=(embedder, self._run(embedder.embed_query, query.text)))
+        return job
 
-    async def rank(self, job: Job, texts: Sequence[str], scores: Floats, seconds: float) -> Result:
+    async def rank(self, job: Job, window: Window) -> Result:
         """Raises KeepEngineOrder if the hits should not, or cannot in time, be ranked."""
-        loop = asyncio.get_running_loop()
-        start = loop.time()
-        result = None
+        start, result = asyncio.get_running_loop().time(), None
         with suppress(TimeoutError):
-            async with asyncio.timeout_at(start + seconds + _GRACE_SECONDS):
-                if not (job.query_vectors and self.vectors):
-                    return await self._off_loop(_rank, job, texts, scores, None, None)
-                query = await job.query_vectors
-                # With every vector stored, this one trip to a thread is all that a search takes.
-                result, packed = await self._off_loop(
-                    _rank_stored, self.vectors, job, texts, scores, query
-                )
-                if result.cold:
-                    left = start + seconds * (1 - _RANKING_SHARE) - loop.time()
-                    packed = await self.vectors.completed(texts, packed, left)
-                    result = await self._off_loop(_rank, job, texts, scores, query, packed)
+            async with asyncio.timeout_at(start + job.seconds + _GRACE_SECONDS):
+                async for better in self._passes(job, window, start):
+                    result = better
         if result is None:
             raise degraded("deadline")
         return result
 
     async def close(self) -> None:
-        if self.vectors:
-            await self.vectors.backlog.close()
-        self._pool.shutdown(cancel_futures=True)
+        for supply in self._supplies.values():
+            await supply.backlog.close()
+        for pool in (self._pool, self._pair_pool):
+            pool.shutdown(cancel_futures=True)
 
-    def _off_loop(self, work: Callable[[*Args], T], *arguments: *Args) -> asyncio.Future[T]:
+    async def _passes(self, job: Job, window: Window, start: float) -> AsyncIterator[Result]:
+        def left(share: float = _WAITING_SHARE) -> float:
+            return start + share * job.seconds - asyncio.get_running_loop().time()
+
+        pipeline, needs, field = job.pipeline, job.pipeline.needs, job.pipeline.value_fields.vector
+        window = await self._with_model(job, window, left())
+        if field:
+            window = await self._run(from_index, window, field)
+        if field or Need.VECTORS not in needs or not window.embedder:
+            yield (result := await self._run(_checked_pass, job, window))
+        else:
+            supply = self._supply(window.embedder)
+            # With every vector stored, this one trip to a thread is all that a search takes.
+            result, window = await self._run(_stored_pass, job, window, supply)
+            yield result
+            if result.cold:
+                share = _COLD_SHARE_IN_A_CASCADE if Need.CROSS_ENCODER in needs else _WAITING_SHARE
+                window = await supply.completed(window, left(share))
+                yield (result := await self._run(run_pass, pipeline, window))
+
+        try:
+            while result.unscored and await self._score_pairs(window, result.unscored, left):
+                yield (result := await self._run(run_pass, pipeline, window))
+        except KeepEngineOrder as reason:
+            yield replace(result, why_unscored=reason.outcome.reason or result.why_unscored)
+
+    async def _with_model(self, job: Job, window: Window, seconds: float) -> Window:
+        """The window with the embedder that can read it, and the query's vectors, as needed."""
+        needs, has_index_vectors = job.pipeline.needs, bool(job.pipeline.value_fields.vector)
+        if has_index_vectors and job.query.vector:
+            window = replace(window, query_vectors=TextVectors.from_vector(job.query.vector))
+            needs &= ~Need.VECTORS
+        if not needs & (Need.VECTORS | Need.EMBEDDER):
+            return window
+        # The index's vectors were made by one model, whatever the language.
+        sample = ("", ()) if has_index_vectors else (window.query, window.texts)
+        embedder = await _reader(self._shelf.embedders, *sample, seconds)
+        if Need.VECTORS not in needs:
+            return replace(window, embedder=embedder)
+        if job.head_start and job.head_start[0] is embedder:
+            embedding = job.head_start[1]
+        else:
+            embedding = self._run(embedder.embed_query, window.query)
+        return replace(window, embedder=embedder, query_vectors=await embedding)
+
+    async def _score_pairs(
+        self, window: Window, texts: list[str], left: Callable[[], float]
+    ) -> bool:
+        """Adds as many scores as the time allows, and says whether there are any."""
+        model = await _reader(self._shelf.cross_encoders, window.query, window.texts, left())
+        loop = asyncio.get_running_loop()
+        scoring = {
+            t: loop.run_in_executor(self._pair_pool, model.score, window.query, t) for t in texts
+        }
+        try:
+            await asyncio.wait(scoring.values(), timeout=left())
+            scores = {text: score.result() for text, score in scoring.items() if score.done()}
+        finally:
+            for score in scoring.values():
+                score.cancel()
+        window.pairs.known.update(scores)
+        return bool(scores)
+
+    def _supply(self, embedder: Embedder) -> VectorSupply:
+        if embedder not in self._supplies:
+            self._supplies[embedder] = VectorSupply(embedder, self._store, self._threads)
+        return self._supplies[embedder]
+
+    def _run(self, work: Callable[[*Args], T], *arguments: *Args) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-def _rank_stored(
-    vectors: VectorSupply, job: Job, texts: Sequence[str], scores: Floats, query: TextVectors
-) -> tuple[Result, Packed]:
-    if not vectors.embedder.vocabulary.can_read(job.query.text, texts):
+async def _reader(
+    readers: Readers[Model], query: str, texts: Sequence[str], seconds: float
+) -> Model:
+    try:
+        async with asyncio.timeout(seconds):
+            model = await readers.reader_of(query, texts)
+    except TimeoutError:
+        raise degraded("model_loading") from None
+    except Problem as problem:
+        _warn_once(str(problem))
+        raise degraded("model_unavailable") from problem
+    if model is None:
         raise skipped("unsupported_language")
-    safeguards.check_hits(job.query, texts)
-    packed = vectors.stored(texts)
-    return _rank(job, texts, scores, query, packed), packed
+    return model
 
 
-def _rank(
-    job: Job,
-    texts: Sequence[str],
-    scores: Floats,
-    query: TextVectors | None,
-    packed: Packed | None,
-) -> Result:
-    """Hits without vectors hold their place, and the others are ranked around them."""
-    ready = np.array([each is not None for each in packed] if packed else [True] * len(scores))
-    groups = []
-    for tier in safeguards.tiers(job.query, texts, scores):
-        if len(positions := tier[ready[tier]]) > 1:
-            vectors = [each for p in positions if (each := packed[p])] if packed else None
-            groups.append(
-                (positions, job.pipeline.parts(Window(scores[positions], query, vectors)))
-            )
-    cold = sum(bool(text) for text, is_ready in zip(texts, ready, strict=True) if not is_ready)
-    return Result(place(scores, stage_labels(job.pipeline), groups), int(ready.sum()), cold)
+@lru_cache(maxsize=16)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _checked_pass(job: Job, window: Window) -> Result:
+    if job.pipeline.needs and not job.pipeline.value_fields.vector:
+        safeguards.check_hits(job.query, window.texts)
+    return run_pass(job.pipeline, window)
+
+
+def _stored_pass(job: Job, window: Window, supply: VectorSupply) -> tuple[Result, Window]:
+    window = supply.stored(window)
+    return _checked_pass(job, window), window

@@ -76,11 +76,11 @@ def _occurs(beginning: str, texts: Iterable[str], ending: str = "") -> bool:
     return any(map(re.compile(f"{beginning}(?<![a-z0-9]{beginning}){ending}").search, texts))
 
 
-def tiers(query: QueryText, texts: Sequence[str], scores: Floats) -> list[Indices]:
+def tiers(query: str, texts: Sequence[str], scores: Floats) -> list[Indices]:
     """Runs of positions, top down, that must not mix."""
     above, below = scores[:-1], scores[1:]
     fences = set((np.flatnonzero((above > _CLIFF * below) | (above > _PINNED_SCORE)) + 1).tolist())
-    fences.add(_leading_exact_matches(query.text, texts))
+    fences.add(_leading_exact_matches(query, texts))
     return np.split(np.arange(len(scores)), sorted(fences - {0, len(scores)}))
 
 

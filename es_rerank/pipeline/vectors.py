@@ -1,14 +1,15 @@
-"""Documents' vectors: from the store where it has them, from the model where time allows."""
+"""Documents' vectors: from the store, from the model where time allows, or from the index."""
 
 import logging
-from collections.abc import Sequence
+from dataclasses import replace
 
 from es_rerank.models.embedder import Embedder
 from es_rerank.pipeline.backlog import Backlog
+from es_rerank.pipeline.window import Window
+from es_rerank.protocol.outcome import skipped
+from es_rerank.protocol.values import as_vector
+from es_rerank.ranking.vectors import TextVectors
 from es_rerank.storage.vectors import StoreError, VectorStore
-
-Packed = list[bytes | None]
-"""For each text, its packed vectors, or None if it is empty or they are not ready."""
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +20,24 @@ class VectorSupply:
         self.backlog = Backlog(self._embed_and_store, threads)
         self._store = store
 
-    def stored(self, texts: Sequence[str]) -> Packed:
-        """Blocks, so is not for the event loop."""
-        keys = [self.embedder.key(text) for text in texts]
+    def stored(self, window: Window) -> Window:
+        """The window with the vectors that the store has. Blocks, so is not for the event loop."""
+        keys = [self.embedder.key(text) for text in window.texts]
         try:
             found = self._store.get(keys)
         except StoreError as error:
             log.warning("Cannot read the vector store: %s", error)
             found = {}
-        return [found.get(key) for key in keys]
+        return replace(window, packed=[found.get(key) for key in keys])
 
-    async def completed(self, texts: Sequence[str], packed: Packed, seconds: float) -> Packed:
-        """`packed`, with as many of its gaps filled, top down, as the time allows."""
-        gaps = {
-            at: self.embedder.key(text) for at, text in enumerate(texts) if text and not packed[at]
-        }
+    async def completed(self, window: Window, seconds: float) -> Window:
+        """The window with as many of its missing vectors, top down, as the time allows."""
+        texts, packed = window.texts, list(window.packed or ())
+        gaps = {at: self.embedder.key(t) for at, t in enumerate(texts) if t and not packed[at]}
         made = await self.backlog.embed({key: texts[at] for at, key in gaps.items()}, seconds)
-        return [made.get(gaps[at]) if at in gaps else each for at, each in enumerate(packed)]
+        for at, key in gaps.items():
+            packed[at] = made.get(key)
+        return replace(window, packed=packed)
 
     def _embed_and_store(self, key: bytes, text: str) -> bytes:
         packed = self.embedder.embed_document(text).pack()
@@ -44,3 +46,18 @@ class VectorSupply:
         except StoreError as error:
             log.warning("Cannot write to the vector store: %s", error)
         return packed
+
+
+def from_index(window: Window, field: str) -> Window:
+    """The window with the vectors in its hits' own field, where they fit the query's."""
+    assert window.query_vectors
+    size = len(window.query_vectors.pooled)
+    packed = [
+        TextVectors.from_vector(vector).pack()
+        if vector is not None and len(vector) == size
+        else None
+        for vector in map(as_vector, window.fields[field])
+    ]
+    if not any(packed):
+        raise skipped("no_index_vectors")
+    return replace(window, packed=packed)

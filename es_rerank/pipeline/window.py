@@ -1,31 +1,76 @@
 """What a stage may know about the hits that it ranks."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self
 
-from es_rerank.ranking.arrays import Floats
-from es_rerank.ranking.vectors import DocumentVectors, TextVectors
+from es_rerank.models.embedder import Embedder
+from es_rerank.ranking.arrays import Floats, Indices
+from es_rerank.ranking.graph import Graph, similarity_graph
+from es_rerank.ranking.terms import TermMatrix
+from es_rerank.ranking.vectors import DocumentVectors, TextVectors, centred
 
 
 @dataclass
+class PairScores:
+    """The cross-encoder's scores so far, and the texts that a stage wished it had scores for.
+
+    Stages never wait. The reranker scores what they wish for, and runs the pipeline again.
+    """
+
+    known: dict[str, float] = field(default_factory=dict)
+    wanted: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Window:
-    """The hits in the engine's order. Vectors are there if any stage says that it needs them."""
+    """Hits in the engine's order. The optional parts are there if a stage says it needs them."""
 
+    query: str
+    texts: Sequence[str]
     engine_scores: Floats
-    _query: TextVectors | None = None
-    _packed: list[bytes] | None = None
+    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """For each field that a stage names, every hit's value, or None."""
+    embedder: Embedder | None = None
+    query_vectors: TextVectors | None = None
+    packed: Sequence[bytes | None] | None = None
+    pairs: PairScores = field(default_factory=PairScores)
+    hits_above: int = 0
+    """How many hits of the search are sure to stay above these."""
 
-    @property
-    def query(self) -> TextVectors:
-        assert self._query is not None
-        return self._query
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, positions: Indices, hits_above: int = 0) -> Self:
+        chosen = positions.tolist()
+        return replace(
+            self,
+            texts=[self.texts[at] for at in chosen],
+            engine_scores=self.engine_scores[positions],
+            fields={name: [values[at] for at in chosen] for name, values in self.fields.items()},
+            packed=self.packed and [self.packed[at] for at in chosen],
+            hits_above=self.hits_above + hits_above,
+        )
+
+    @cached_property
+    def terms(self) -> TermMatrix:
+        return TermMatrix.of(self.texts)
 
     @cached_property
     def documents(self) -> DocumentVectors:
-        assert self._packed is not None
-        return DocumentVectors.unpack(self._packed, len(self.query.pooled))
+        assert self.packed and self.query_vectors
+        return DocumentVectors.unpack([*filter(None, self.packed)], len(self.query_vectors.pooled))
 
     @cached_property
-    def similarities(self) -> Floats:
-        """(n, n) cosines between documents."""
-        return self.documents.pooled @ self.documents.pooled.T
+    def vectors(self) -> Floats:
+        """(n, d) one for each whole document."""
+        return self.documents.passages[self.documents.passage_starts]
+
+    @cached_property
+    def centred(self) -> Floats:
+        return centred(self.vectors)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return similarity_graph(self.vectors)

@@ -13,7 +13,7 @@ import msgspec
 from es_rerank.protocol.body import Members
 from es_rerank.protocol.fields import TextFields, is_heading, is_main, reading_rank
 
-MAX_TEXT_CHARS = 16_384
+MAX_TEXT_CHARS = 24_000
 
 _MIN_MAIN_SHARE = 0.2
 

@@ -8,10 +8,11 @@ import msgspec
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.errors import bad_request
 
-MAX_WINDOW = 1000
+MAX_WINDOW = 10_000
 MAX_DEADLINE_MS = 60_000
 
 WindowSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW)]
+Coordinate = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 DeadlineMs = Annotated[float, msgspec.Meta(ge=0)]
 
 OPTION_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "deadline_ms"}
@@ -20,6 +21,7 @@ OPTION_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "dead
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pipeline: str | None = None
     query: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+    query_vector: Annotated[tuple[Coordinate, ...], msgspec.Meta(min_length=1)] | None = None
     window: WindowSize | None = None
     deadline_ms: DeadlineMs | None = None
 

@@ -16,6 +16,7 @@ class Outcome:
     status: Literal["applied", "degraded", "skipped"]
     reason: str | None = None
     pipeline: str | None = None
+    choice: str | None = None
     window: int | None = None
     ranked: int | None = None
     note: str | None = None

@@ -51,6 +51,7 @@ class QueryText:
     fuzzy: bool = False
     supplied: bool = False
     """The caller gave it in `ext.es_rerank`, so it need not match the hits word for word."""
+    vector: tuple[float, ...] | None = None
 
 
 @dataclass(slots=True)

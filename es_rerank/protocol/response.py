@@ -13,6 +13,7 @@ import numpy as np
 from es_rerank.protocol.body import UNREADABLE, Members, decode_elements, decode_members
 from es_rerank.protocol.documents import Values, document_text, main_text, read_values
 from es_rerank.protocol.outcome import degraded
+from es_rerank.protocol.values import value_at
 from es_rerank.protocol.widening import Widening
 from es_rerank.ranking.placement import Ranking
 
@@ -49,6 +50,12 @@ class WidenedResponse:
             self.hits = [_decode_hit(hit) for hit in self._raw_hits[:window]]
             self._values = [self._read(hit) for hit in self.hits]
             self.texts = [document_text(values) for values in self._values]
+            self.field_values = {
+                name: [
+                    value_at(hit.fields, name) or value_at(hit.source, name) for hit in self.hits
+                ]
+                for name in widening.extra.names
+            }
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
             raise degraded("widening_failed") from None

@@ -4,6 +4,7 @@ The caller's `_source` setting is never edited. Where it hides the text, the tex
 through `fields`, and taken out of the hits again afterwards.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from es_rerank.protocol.body import Members, as_list, decode_elements, decode_me
 from es_rerank.protocol.fields import TextFields, prefixes
 from es_rerank.protocol.paths import matches
 from es_rerank.protocol.search import Search, listed
+from es_rerank.protocol.values import ValueFields
 
 MAX_ANSWER_BYTES = 32 * 2**20
 """The largest widened answer that is read. Past it, the original search is sent instead."""
@@ -29,6 +31,7 @@ class Widening:
     body: bytes
     fields: TextFields | None
     reads_source: bool
+    extra: ValueFields
     added: list[str]
     """Patterns that the proxy put in `fields`."""
     requested: list[str]
@@ -61,12 +64,22 @@ class Widening:
 
 
 def widen(
-    search: Search, window: int, fields: TextFields | None, is_elasticsearch: bool
+    search: Search,
+    window: int,
+    fields: TextFields | None,
+    extra: ValueFields,
+    is_elasticsearch: bool,
 ) -> Widening:
     values = search.body.values
     changes: dict[str, Any] = {"from": 0, "size": max(window, search.start + search.size)}
-    if _source_has_text(search, fields):
-        return Widening(search.body.encode(changes), fields, True, [], [])
+    reads_source = _source_has(search, fields.paths if fields else None)
+    wanted = [] if reads_source else list(fields.paths.values()) if fields else ["*"]
+    wanted += extra.dates
+    # Elasticsearch may leave vectors out of `_source`, and OpenSearch out of `fields`.
+    if extra.vector and (is_elasticsearch or not _source_has(search, [extra.vector])):
+        wanted.append(extra.vector)
+    if not wanted:
+        return Widening(search.body.encode(changes), fields, True, extra, [], [])
 
     fetched = values.get("fields", [])
     # The `fields` option would overwrite these with values in another form.
@@ -76,18 +89,18 @@ def widen(
         + _keys(values.get("script_fields"))
     )
     requested = _patterns([*as_list(fetched), values.get("collapse")]) + computed
-    if not isinstance(fetched, list):
-        added = []
-    elif fields is None:
-        added = [] if computed else ["*"]
-    else:
-        added = [name for name in fields.paths.values() if not _any_match(requested, name)]
+    added = [
+        name
+        for name in (wanted if isinstance(fetched, list) else ())
+        if not (computed if name == "*" else _any_match(requested, name))
+    ]
     if added:
+        ours = [{"field": n, "format": "epoch_millis"} if n in extra.dates else n for n in added]
         # The last mention of a field decides its format, so the caller's come last.
-        changes["fields"] = added + fetched
+        changes["fields"] = ours + fetched
         for name in values.keys() & _AGGREGATIONS if is_elasticsearch else ():
             changes[name] = _without_inheritance(values[name], fetched or [_NO_FIELD])
-    return Widening(search.body.encode(changes), fields, False, added, requested)
+    return Widening(search.body.encode(changes), fields, reads_source, extra, added, requested)
 
 
 def _without_inheritance(aggregations: Any, fields: list[Any]) -> Any:
@@ -101,8 +114,8 @@ def _without_inheritance(aggregations: Any, fields: list[Any]) -> Any:
     return aggregations
 
 
-def _source_has_text(search: Search, fields: TextFields | None) -> bool:
-    """Whether the caller's source filter is sure to let every text field through."""
+def _source_has(search: Search, paths: Iterable[str] | None) -> bool:
+    """Whether the caller's source filter is sure to let these fields through, or all if None."""
     values, params = search.body.values, search.params
     if any(name.startswith("_source") for name in params):
         names = ("_source", "_source_includes", "_source_excludes")
@@ -118,12 +131,12 @@ def _source_has_text(search: Search, fields: TextFields | None) -> bool:
                 includes, excludes = as_list(given.get("includes")), as_list(given.get("excludes"))
             case given:
                 includes, excludes = as_list(given), []
-    if fields is None or len(_patterns(includes)) < len(includes):
+    if paths is None or len(_patterns(includes)) < len(includes):
         return not includes and not excludes
     return all(
         (not includes or any(_any_match(includes, prefix) for prefix in prefixes(path)))
         and not any(_any_match(_patterns(excludes), prefix) for prefix in prefixes(path))
-        for path in fields.paths
+        for path in paths
     )
 
 

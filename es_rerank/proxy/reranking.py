@@ -13,12 +13,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.reranker import Job, Reranker
+from es_rerank.pipeline.window import Window
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.errors import HttpError, bad_request
-from es_rerank.protocol.options import MAX_DEADLINE_MS, read_options
+from es_rerank.protocol.options import MAX_DEADLINE_MS, Options, read_options
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
 from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
 from es_rerank.protocol.response import WidenedResponse
@@ -38,20 +40,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Request:
     """The request's options, with the settings filling the gaps."""
 
     name: str
     pipeline: Pipeline
     window: int
     deadline_seconds: float
-    query: str | None
+    options: Options
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     search: Search
-    choice: Choice
+    request: Request
     widening: Widening
     query: QueryText
     order_key: bytes
@@ -67,63 +69,59 @@ class Reranking:
         self._catalogue = FieldCatalogue(upstream, settings)
         self._orders = PageOrders()
 
-    def choose(self, call: Call, index: str, body: Body) -> Choice:
+    def choose(self, call: Call, index: str, body: Body) -> Request:
         """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
         settings = self._settings
         options = read_options(call.own_headers, body)
         name = _first(options.pipeline, settings.for_index(index).pipeline, settings.pipeline)
-        if (pipeline := settings.all_pipelines.get(name)) is None:
-            known = ", ".join(settings.all_pipelines)
-            raise bad_request(f"unknown es_rerank pipeline [{name}], expected one of [{known}]")
+        try:
+            pipeline = settings.pipeline_named(name)
+        except Problem as problem:
+            raise bad_request(str(problem)) from None
         if not pipeline.stages:
             raise skipped("pipeline_off")
         window = _first(options.window, pipeline.window, settings.window)
         deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
-        return Choice(
-            name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options.query
-        )
+        return Request(name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options)
 
     async def plan(self, call: Call, index: str, params: dict[str, str], body: Body) -> Plan:
         """Raises KeepEngineOrder if the search should go to the engine as it is."""
         with never_fatal():
             index = index or params.get("index", "")
-            choice = self.choose(call, index, body)
+            request = self.choose(call, index, body)
             search = read_search(index, params, body, self._settings.also_rerank)
-            if search.start >= choice.window:
+            if search.start >= request.window:
                 raise skipped("past_window")
-            fields = None
-            if choice.query or search.scoring.clauses:
+            fields, supplied = None, request.options.query
+            if supplied or search.scoring.clauses:
                 fields = await self._catalogue.text_fields(call, index)
-            if choice.query:
-                query = QueryText(choice.query[:MAX_QUERY_CHARS], supplied=True)
+            if supplied:
+                query = QueryText(supplied[:MAX_QUERY_CHARS], supplied=True)
             else:
                 query = search.scoring.text(fields.non_text if fields else ())
-            widening = widen(search, choice.window, fields, self._upstream.is_elasticsearch)
+            query = replace(query, vector=request.options.query_vector)
+            extra, is_elasticsearch = request.pipeline.value_fields, self._upstream.is_elasticsearch
+            widening = widen(search, request.window, fields, extra, is_elasticsearch)
 
-            identity = [call.caller(), search.selection(), choice.name, choice.window, choice.query]
+            identity = [call.caller(), search.selection(), request.name, request.window, query]
             key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
             return Plan(
-                search, choice, widening, query, key, self._begin(search, choice, query, key)
+                search, request, widening, query, key, self._begin(search, request, query, key)
             )
 
-    def _begin(self, search: Search, choice: Choice, query: QueryText, key: bytes) -> Job | None:
+    def _begin(self, search: Search, request: Request, query: QueryText, key: bytes) -> Job | None:
         safeguards.check_query(query)
         if search.start:
             if isinstance(served := self._orders.settled(key), Outcome):
                 raise KeepEngineOrder(served)
             return None
         # Page 1 is always ranked afresh, so that a search improves as the store warms.
-        try:
-            job = self._reranker.begin(choice.pipeline, query)
-        except KeepEngineOrder as reason:
-            self._orders.remember(key, reason.outcome)
-            raise
         self._orders.expect(key)
-        return job
+        return self._reranker.begin(request.pipeline, query, request.deadline_seconds)
 
     async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
         """The caller's page of the widened answer. Raises KeepEngineOrder if it needs a replay."""
-        response = WidenedResponse(answer, plan.widening, plan.choice.window)
+        response = WidenedResponse(answer, plan.widening, plan.request.window)
         try:
             with self.attempt(plan):
                 ranking, outcome = await self._rank(plan, response)
@@ -152,12 +150,9 @@ class Reranking:
                     self._orders.stop_expecting(plan.order_key)
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
-        hits, choice = response.hits, plan.choice
-        applied = Outcome(
-            "applied", None, choice.name, choice.window, note=plan.search.scoring.note
-        )
+        hits, request, note = response.hits, plan.request, plan.search.scoring.note
         if not hits:
-            return None, applied
+            return None, Outcome("applied", pipeline=request.name, window=request.window, note=note)
         if any(map(is_system_index, {hit.index for hit in hits})):
             raise skipped("system_index")
         scores = np.array([hit.score for hit in hits], dtype=np.float64)
@@ -165,7 +160,7 @@ class Reranking:
             raise skipped("unordered_scores")  # Missing, negative, or reordered by the engine.
         identities = [hit.identity for hit in hits]
         if plan.job is None:
-            patience = choice.deadline_seconds + _FIRST_PAGE_LAG_SECONDS
+            patience = request.deadline_seconds + _FIRST_PAGE_LAG_SECONDS
             match await self._orders.recall(plan.order_key, patience):
                 case ServedOrder() as served:
                     return served.applied_to(identities, scores), served.outcome
@@ -173,13 +168,12 @@ class Reranking:
                     raise KeepEngineOrder(engine_order)
 
         safeguards.check_matched_fields(plan.query, response.main_texts())
-        job = plan.job or self._reranker.begin(choice.pipeline, plan.query)
-        result = await self._reranker.rank(job, response.texts, scores, choice.deadline_seconds)
-        outcome = applied
-        if result.cold:
-            outcome = replace(
-                applied, status="degraded", reason="cold_documents", ranked=result.scored
-            )
+        job = plan.job or self._reranker.begin(
+            request.pipeline, plan.query, request.deadline_seconds
+        )
+        window = Window(plan.query.text, response.texts, scores, response.field_values)
+        result = await self._reranker.rank(job, window)
+        outcome = result.outcome(request.name, request.window, note)
         if not response.timed_out:
             served = ServedOrder.of(outcome, result.ranking, identities, scores)
             self._orders.remember(plan.order_key, served)

@@ -35,6 +35,7 @@ _HOST = re.compile(r"(?P<name>[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0
 class Proxy:
     def __init__(self, settings: Settings, upstream: Upstream, reranker: Reranker) -> None:
         reranking = Reranking(settings, reranker, upstream)
+        self.is_ready = False
         self._upstream = upstream
         self._reranker = reranker
         self._bridge = Bridge(upstream)
@@ -106,9 +107,9 @@ class Proxy:
     def _own(self, path: str) -> web.Response:
         if path.rstrip("/") != "/_rerank/health":
             raise HttpError(404, "resource_not_found_exception", f"no such endpoint [{path}]")
-        if (vectors := self._reranker.vectors) is None:
+        if not self.is_ready:
             return _json(503, msgspec.json.encode({"status": "loading"}))
-        return _json(200, msgspec.json.encode({"status": "ok", "backlog": len(vectors.backlog)}))
+        return _json(200, msgspec.json.encode({"status": "ok", "backlog": self._reranker.backlog}))
 
 
 def _json(status: int, body: bytes, headers: Headers | None = None) -> web.Response:

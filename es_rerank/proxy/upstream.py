@@ -13,7 +13,7 @@ from yarl import URL
 from es_rerank.errors import Problem
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.outcome import skipped
-from es_rerank.proxy.messages import Call, Reply, end_to_end
+from es_rerank.proxy.messages import Call, Headers, Reply, end_to_end
 
 MAX_HEADER_BYTES = 65_536
 
@@ -85,8 +85,18 @@ class Upstream:
         seconds = time.perf_counter() - start
         return Reply(response.status, end_to_end(response.headers), b"".join(chunks), seconds)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
+
+
+def command_headers(url: URL, api_key: str | None) -> Headers:
+    """For a command's own requests, with the credentials that its user gave."""
+    headers = Headers({"Content-Type": "application/json"})
+    if api_key:
+        headers["Authorization"] = f"ApiKey {api_key}"
+    elif url.user:
+        headers["Authorization"] = aiohttp.encode_basic_auth(url.user, url.password or "")
+    return headers
 
 
 async def read_all(response: aiohttp.ClientResponse) -> bytes:

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_rerank.ranking.arrays import Floats, Indices
-
-# Equal documents can differ in the last bits after a matrix solve, and must still tie.
-_TIE_DECIMALS = 9
+from es_rerank.ranking.fusion import best_first, denoised
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,18 +37,18 @@ def place(
     parts = np.full((len(scores), len(stages)), np.nan)
     for positions, group_parts in groups:
         first, last = positions[0], positions[-1]
-        totals = group_parts.sum(axis=1).round(_TIE_DECIMALS)
-        best_first = np.argsort(-totals, kind="stable")
+        totals = denoised(group_parts.sum(axis=1))
+        ranked = best_first(totals)
         high, low = scores[first], scores[last]
         if high == low:
             # The engine saw a tie. Make room above it, so that the scores show the new order.
             high = min(low * 1.1 or 1.0, scores[first - 1] if first else np.inf)
         spread = np.ptp(totals)
         scale = (high - low) / spread if spread else 0.0
-        order[positions] = positions[best_first]
-        parts[positions] = group_parts[best_first] * scale
+        order[positions] = positions[ranked]
+        parts[positions] = group_parts[ranked] * scale
         if spread:
             # Hits held between the group's hits get scores between their neighbours'.
-            fitted = np.minimum(low + (totals[best_first] - totals.min()) * scale, high)
+            fitted = np.minimum(low + (totals[ranked] - totals.min()) * scale, high)
             scores[first : last + 1] = np.interp(np.arange(first, last + 1), positions, fitted)
     return Ranking(order, scores, stages, parts)

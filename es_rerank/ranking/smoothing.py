@@ -1,20 +1,15 @@
 """Score smoothing over the similarity graph: hits that resemble good hits are probably good."""
 
-import numpy as np
-
 from es_rerank.ranking.arrays import Floats
+from es_rerank.ranking.fusion import softmax
+from es_rerank.ranking.graph import Graph
+from es_rerank.ranking.walks import settle
 
 
-def smooth(scores: Floats, similarities: Floats, strength: float, temperature: float) -> Floats:
-    """Solve r = scores + strength * W r. scores (n,), similarities (n, n) -> (n,).
+def smooth(scores: Floats, graph: Graph, strength: float, temperature: float) -> Floats:
+    """Solve r = scores + strength * W r, for two hits or more. scores (n,) -> (n,).
 
-    W is the row-wise softmax of similarities / temperature with a zero diagonal. Its rows sum
-    to 1, so any strength below 1 has exactly one solution.
+    W is the row-wise softmax of the graph's similarities / temperature.
     """
-    if len(scores) < 2:
-        return scores
-    logits = similarities / temperature
-    np.fill_diagonal(logits, -np.inf)
-    walk = np.exp(logits - logits.max(axis=1, keepdims=True))
-    walk *= strength / walk.sum(axis=1, keepdims=True)
-    return np.linalg.solve(np.eye(len(scores)) - walk, scores).astype(np.float64, copy=False)
+    walk = softmax(graph.similarities, temperature)
+    return settle(scores, lambda values: graph.pull(walk, values), strength)

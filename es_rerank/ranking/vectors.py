@@ -1,4 +1,4 @@
-"""What a model leaves of a text: a pooled vector and one-bit token vectors."""
+"""What a model leaves of a text: pooled vectors and one-bit token vectors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,39 +11,66 @@ from es_rerank.ranking.arrays import Bits, Floats, Indices
 
 @dataclass(frozen=True, slots=True)
 class TextVectors:
-    pooled: Floats
-    """(d,) of unit length."""
+    passages: Floats
+    """(p, d) of unit length: the whole text and then, if it has several, each of its chunks."""
     tokens: Bits
-    """(t, b), t >= 1."""
+    """(t, b)"""
     weights: Floats
     """(t,) how much each token matters when the text is a query."""
 
+    @classmethod
+    def from_vector(cls, vector: Floats | Sequence[float]) -> Self:
+        """For a vector that was made elsewhere, and so has no tokens."""
+        passages = unit(np.array([vector], dtype=np.float64))
+        return cls(passages, np.empty((0, 0), dtype=np.uint8), np.empty(0))
+
+    @property
+    def pooled(self) -> Floats:
+        return np.asarray(self.passages[0])
+
     def pack(self) -> bytes:
-        """The stored form of a document: d little-endian float16 values, then the token bits."""
-        return self.pooled.astype("<f2").tobytes() + self.tokens.tobytes()
+        """The stored form: p in one byte, the passages as little-endian float16, the token bits."""
+        passages = self.passages.astype("<f2").tobytes()
+        return bytes([len(self.passages)]) + passages + self.tokens.tobytes()
 
 
 @dataclass(frozen=True, slots=True)
 class DocumentVectors:
-    """The vectors of several documents, laid out for matrix arithmetic."""
+    """The vectors of several documents, end to end, with the row at which each one starts."""
 
-    pooled: Floats
-    """(n, d)"""
+    passages: Floats
+    passage_starts: Indices
     tokens: Bits
-    """(t, b) every document's tokens, end to end."""
-    starts: Indices
-    """(n,) where each document begins in `tokens`."""
+    token_starts: Indices
 
     @classmethod
     def unpack(cls, packed: Sequence[bytes], dimensions: int) -> Self:
-        split, width = 2 * dimensions, -(-dimensions // 8)
-        pooled = np.frombuffer(b"".join([each[:split] for each in packed]), dtype="<f2")
-        tokens = np.frombuffer(
-            b"".join([memoryview(each)[split:] for each in packed]), dtype=np.uint8
-        )
-        counts = np.array([(len(each) - split) // width for each in packed])
+        width = -(-dimensions // 8)
+        split = [(memoryview(each), 1 + each[0] * 2 * dimensions) for each in packed]
+        passages = np.frombuffer(b"".join([each[1:at] for each, at in split]), dtype="<f2")
+        tokens = np.frombuffer(b"".join([each[at:] for each, at in split]), dtype=np.uint8)
         return cls(
-            pooled.reshape(-1, dimensions).astype(np.float64),
+            passages.reshape(-1, dimensions).astype(np.float64),
+            _starts([each[0] for each in packed]),
             tokens.reshape(-1, width),
-            np.cumsum(counts) - counts,
+            _starts([(len(each) - at) // width for each, at in split]),
         )
+
+    def best_cosines(self, query: Floats) -> Floats:
+        """(n,) for each document's best passage, so that an answer deep inside it counts."""
+        return np.maximum.reduceat(self.passages @ query, self.passage_starts)
+
+
+def unit(vectors: Floats) -> Floats:
+    """Scaled to length 1 along the last axis. What is only rounding noise stays near zero."""
+    lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    return np.asarray(vectors / np.maximum(lengths, 1e-6)[..., None])
+
+
+def centred(vectors: Floats) -> Floats:
+    """(n, d) without what all have in common, which for a search's hits is the query's topic."""
+    return unit(vectors - vectors.mean(axis=0))
+
+
+def _starts(counts: list[int]) -> Indices:
+    return np.cumsum([0, *counts[:-1]])

@@ -264,7 +264,7 @@ def test_explain_shows_each_stages_part(engine, proxy, library):
         explanation = hit["_explanation"]
         *stages, base = explanation["details"]
         names = [stage["description"].partition("(")[0] for stage in stages]
-        assert names == ["engine", "cosine", "maxsim", "smooth"]
+        assert names == ["engine", "cosine", "maxsim", "feedback", "smooth"]
         assert explanation["value"] == hit["_score"]
         assert sum(p["value"] for p in explanation["details"]) == pytest.approx(hit["_score"], 1e-5)
         assert base["details"] == [theirs[hit["_id"]]]

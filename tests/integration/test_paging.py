@@ -24,7 +24,7 @@ def assert_all_once(hits, count=SIZE):
     assert len(hits) == len({hit["_id"] for hit in hits}) == count
 
 
-@pytest.mark.parametrize("pipeline", ["reverse", "default"])
+@pytest.mark.parametrize("pipeline", ["reverse", "default", "diverse", "lexical", "auto"])
 @pytest.mark.parametrize("size", [7, 25, 130])
 def test_every_hit_comes_once_with_falling_scores(engine, proxy, library, pipeline, size):
     hits, theirs = walk(proxy.pipeline(pipeline), library, size), walk(engine, library, SIZE)

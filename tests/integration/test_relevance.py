@@ -120,10 +120,6 @@ PRODUCTS = [
     "XK-4401 laptop charger",
     "Lamp shade",
     "Laptop sleeve",
-    "北京的天气很好",
-    "上海的天气不好",
-    "Die Würde des Menschen ist unantastbar und wird geschützt",
-    "Jeder Mensch hat das Recht auf die freie Entfaltung seiner Persönlichkeit",
 ]
 
 
@@ -148,22 +144,25 @@ def products(new_index):
             "prefix_query",
         ),
         ({"match": {"name": {"query": "labtop", "fuzziness": "AUTO"}}}, "misspelt_query"),
-        ({"match": {"name": "天气"}}, "unsupported_language"),
-        ({"match": {"name": "die Rechte des Menschen"}}, "unsupported_language"),
         (
             {"bool": {"should": [{"match": {"name": "laptop"}}, {"ids": {"values": ["3"]}}]}},
             "pinned_ids",
         ),
     ],
 )
-def test_searches_that_the_model_cannot_help_are_left_alone(engine, proxy, products, query, reason):
-    ours = proxy.search(products, {"query": query})
+@pytest.mark.parametrize("pipeline", ["default", "best", "auto", "diverse"])
+def test_searches_that_the_model_cannot_help_are_left_alone(
+    engine, proxy, products, query, reason, pipeline
+):
+    ours = proxy.pipeline(pipeline).search(products, {"query": query})
     assert ours.outcome == f"skipped; reason={reason}"
     assert ours.untimed == engine.search(products, {"query": query}).untimed
     assert ours.hits
 
 
-def test_an_exact_code_stays_above_better_sounding_hits(engine, proxy, products):
+@pytest.mark.parametrize("pipeline", ["default", "best", "auto", "diverse", "lexical"])
+def test_an_exact_code_stays_above_better_sounding_hits(engine, proxy, products, pipeline):
+    proxy = proxy.pipeline(pipeline)
     body = {"query": {"match": {"name": "XK-4410 power charger"}}}
     assert engine.search(products, body).ids[0] == proxy.search(products, body).ids[0] == "0"
 
@@ -214,7 +213,7 @@ def test_system_indices_are_left_alone_also_behind_an_alias(engine, proxy, new_i
     [
         ({"pipeline": "absent"}, {}, "absent"),
         ({"model": "/some/folder"}, {}, "model"),
-        ({"window": 1001}, {}, "window"),
+        ({"window": 10_001}, {}, "window"),
         ({"window": "10"}, {}, "window"),
         ({"deadline_ms": -1}, {}, "deadline_ms"),
         ({"query": " "}, {}, "query"),

@@ -9,7 +9,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from es_rerank.errors import Problem
-from es_rerank.models.embedder import load_embedder
+from es_rerank.models.cross_encoder import CrossEncoder
+from es_rerank.models.embedder import Embedder
 from es_rerank.settings import Settings
 
 TEXTS = [
@@ -35,7 +36,8 @@ def agreement(embed, expected):
     return ((ours * expected).sum(axis=1) / np.linalg.norm(expected, axis=1)).min()
 
 
-def test_the_default_model_agrees_with_sentence_transformers(embedder, reference):
+def test_the_default_model_agrees_with_sentence_transformers(model_cache, reference):
+    embedder = Embedder(Settings().model, model_cache, max_chunks=1)
     expected = reference.SentenceTransformer(Settings().model, device="cpu").encode(TEXTS)
     assert agreement(embedder.embed_document, expected) > 0.98
 
@@ -51,7 +53,7 @@ def test_a_folders_pooling_prompts_and_length_are_honoured(
     model.max_seq_length = 12
     model[1] = type(model[1])(384, pooling_mode=pooling, include_prompt=include_prompt)
     model.save(str(tmp_path / "model"))
-    embedder = load_embedder(str(tmp_path / "model"), tmp_path / "cache")
+    embedder = Embedder(str(tmp_path / "model"), tmp_path / "cache", max_chunks=1)
     assert agreement(embedder.embed_query, model.encode_query(TEXTS)) > 0.98
     assert agreement(embedder.embed_document, model.encode_document(TEXTS)) > 0.98
 
@@ -59,11 +61,48 @@ def test_a_folders_pooling_prompts_and_length_are_honoured(
 def test_another_architecture_is_exported(reference, tmp_path):
     name = "distilbert/distilbert-base-uncased"
     expected = reference.SentenceTransformer(name, device="cpu").encode(TEXTS)
-    assert agreement(load_embedder(name, tmp_path).embed_document, expected) > 0.9
+    assert agreement(Embedder(name, tmp_path).embed_query, expected) > 0.9
+
+
+def test_e5_gets_its_prompts(reference, model_cache):
+    name = "intfloat/e5-small-v2"
+    model, embedder = (
+        reference.SentenceTransformer(name, device="cpu"),
+        Embedder(name, model_cache, 1),
+    )
+    with_prompt = agreement(embedder.embed_document, model.encode(TEXTS, prompt="passage: "))
+    assert with_prompt > max(0.99, agreement(embedder.embed_document, model.encode(TEXTS)))
+
+
+def test_a_bare_simcse_checkpoint_gets_cls_pooling(reference, tmp_path):
+    model = reference.SentenceTransformer(Settings().model, device="cpu")
+    folder = tmp_path / "unsup-simcse"
+    model[0].auto_model.save_pretrained(folder)
+    vocabulary = model.tokenizer.get_vocab()
+    (folder / "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)))
+    model[1], model.max_seq_length = type(model[1])(384, pooling_mode="cls"), 512
+    assert (
+        agreement(Embedder(str(folder), tmp_path / "cache").embed_query, model.encode(TEXTS)) > 0.98
+    )
+
+
+@pytest.mark.parametrize("name", [Settings().cross_encoder, Settings().multilingual_cross_encoder])
+def test_cross_encoders_agree_with_sentence_transformers(reference, model_cache, name):
+    pairs = [(query, text) for query in ("fix a flat tyre", "melting ice") for text in TEXTS]
+    model, ours = reference.CrossEncoder(name, device="cpu"), CrossEncoder(name, model_cache)
+    expected = model.predict(pairs, activation_fn=lambda logits: logits)
+    assert [ours.score(*pair) for pair in pairs] == pytest.approx(expected, abs=0.75)
+
+
+def test_a_model_of_the_wrong_kind_is_named(model_cache):
+    with pytest.raises(Problem, match="not a cross-encoder"):
+        CrossEncoder(Settings().model, model_cache)
+    with pytest.raises(Problem, match="is a cross-encoder"):
+        Embedder(Settings().cross_encoder, model_cache)
 
 
 def test_a_repository_with_only_an_onnx_file(embedder, tmp_path):
-    published = load_embedder("Xenova/all-MiniLM-L6-v2", tmp_path)
+    published = Embedder("Xenova/all-MiniLM-L6-v2", tmp_path)
     for text in TEXTS[:2]:
         assert published.embed_query(text).pooled @ embedder.embed_query(text).pooled > 0.98
 
@@ -83,7 +122,7 @@ def test_any_text_gets_vectors(embedder, text):
 
 def test_keys_follow_the_text_and_the_model_but_not_its_location(embedder, folder, tmp_path):
     def key(**prompts):
-        return load_embedder(str(folder), tmp_path / "cache", **prompts).key("river")
+        return Embedder(str(folder), tmp_path / "cache", **prompts).key("river")
 
     assert key() == embedder.key("river") != embedder.key("rivers")
     assert key(document_prompt="passage: ") != embedder.key("river")
@@ -94,18 +133,18 @@ def test_keys_follow_the_text_and_the_model_but_not_its_location(embedder, folde
 def test_models_that_cannot_run_are_named(folder, tmp_path):
     (folder / "model.safetensors").write_bytes(b"damaged")
     with pytest.raises(Problem, match="could not be loaded"):
-        load_embedder(str(folder), tmp_path / "cache")
+        Embedder(str(folder), tmp_path / "cache")
     (folder / "modules.json").write_text(json.dumps([{"type": "a.Dense", "path": "2"}]))
     with pytest.raises(Problem, match="Dense"):
-        load_embedder(str(folder), tmp_path / "cache")
+        Embedder(str(folder), tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
 
 
 def test_a_prepared_model_needs_neither_torch_nor_the_hub(embedder, model_cache):
     script = f"""
 import pathlib, sys, es_rerank.app
-from es_rerank.models.embedder import load_embedder
-load_embedder({Settings().model!r}, pathlib.Path({str(model_cache)!r}))
+from es_rerank.models.embedder import Embedder
+Embedder({Settings().model!r}, pathlib.Path({str(model_cache)!r}))
 print({{"torch", "huggingface_hub"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

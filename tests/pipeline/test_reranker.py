@@ -7,15 +7,18 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from es_rerank.errors import Problem
+from es_rerank.models.cross_encoder import CrossEncoder
+from es_rerank.models.shelf import Readers, Shelf, Slot
 from es_rerank.pipeline import safeguards
-from es_rerank.pipeline.pipelines import BUILT_IN, Pipeline
+from es_rerank.pipeline.presets import BUILT_IN
 from es_rerank.pipeline.reranker import Reranker
-from es_rerank.pipeline.stages import Mmr
+from es_rerank.pipeline.window import Window
 from es_rerank.protocol.outcome import KeepEngineOrder
 from es_rerank.protocol.query_text import QueryText
+from es_rerank.settings import Settings
 from es_rerank.storage.vectors import VectorStore
 
-DEFAULT = BUILT_IN["default"]
 QUERY = QueryText("what do dogs like to eat")
 TAX, DOG, CAT = "Tax returns are due in April", "Dogs like to eat meat", "Cats enjoy a bowl of fish"
 
@@ -26,26 +29,45 @@ def store(tmp_path):
         yield store
 
 
-def rank(store, embedder, texts, pipeline=DEFAULT, seconds=60, scores=None, then=lambda: None):
+@pytest.fixture(scope="module")
+def cross_encoder(model_cache):
+    return CrossEncoder(Settings().cross_encoder, model_cache)
+
+
+def unavailable():
+    raise Problem("no network")
+
+
+def rank(store, embedder, texts, pipeline="default", seconds=60, scores=None, gate=None, **loaders):
+    """`loaders` may give the `multilingual` and `cross` models. `gate` is opened afterwards."""
+
     async def main():
-        reranker = Reranker(store, 1)
+        multilingual = Slot(loaders["multilingual"]) if "multilingual" in loaders else None
+        shelf = Shelf(
+            Readers(Slot(lambda: embedder), multilingual),
+            Readers(Slot(loaders.get("cross", unavailable)), None),
+        )
+        reranker = Reranker(store, shelf, 1)
+        falling = np.linspace(2, 1, len(texts)) if scores is None else np.array(scores)
         try:
-            if embedder:
-                reranker.use_model(embedder)
-            falling = np.linspace(2, 1, len(texts)) if scores is None else np.array(scores)
-            return await reranker.rank(reranker.begin(pipeline, QUERY), texts, falling, seconds)
+            await reranker.load_models(BUILT_IN["default"])
+            job = reranker.begin(BUILT_IN[pipeline], QUERY, seconds)
+            return await reranker.rank(job, Window(QUERY.text, texts, falling))
+        except KeepEngineOrder as reason:
+            return str(reason.outcome)
         finally:
-            then()
+            if gate:
+                gate.set()
             await reranker.close()
 
     return asyncio.run(main())
 
 
-def stalled(embedder, method):
-    """The embedder with one method stuck, and the function that frees it."""
-    slow, gate = copy.copy(embedder), threading.Event()
-    setattr(slow, method, lambda text: gate.wait(60) and getattr(embedder, method)(text))
-    return slow, gate.set
+def stalled(model, method):
+    """The model with one method stuck, and the gate that frees it."""
+    slow, gate = copy.copy(model), threading.Event()
+    setattr(slow, method, lambda *texts: gate.wait(60) and getattr(model, method)(*texts))
+    return slow, gate
 
 
 def test_a_hit_without_text_holds_its_place(store, embedder):
@@ -53,31 +75,51 @@ def test_a_hit_without_text_holds_its_place(store, embedder):
     assert (list(result.ranking.order), result.cold) == ([3, 1, 2, 0], 0)
 
 
-def test_equal_hits_keep_the_engines_order(store, embedder):
-    result = rank(store, embedder, [TAX, DOG] * 20, scores=[1.0] * 40)
-    assert list(result.ranking.order) == [*range(1, 40, 2), *range(0, 40, 2)]
-
-
-def test_mmr_parts_duplicates(store, embedder):
-    texts, scores = [DOG, DOG, "What to feed a puppy", TAX], [1.0] * 4
-    diverse = Pipeline((*DEFAULT.stages, Mmr(0.3)))
-    assert rank(store, embedder, texts, scores=scores).ranking.order[1] == 1
-    assert rank(store, embedder, texts, diverse, scores=scores).ranking.order[1] != 1
+@pytest.mark.parametrize("pipeline", ["default", "lexical", "best"])
+def test_equal_hits_keep_the_engines_order(store, embedder, cross_encoder, pipeline):
+    result = rank(
+        store, embedder, [TAX, DOG] * 10, pipeline, scores=[1.0] * 20, cross=lambda: cross_encoder
+    )
+    assert list(result.ranking.order) == [*range(1, 20, 2), *range(0, 20, 2)]
 
 
 def test_at_the_deadline_stored_hits_are_ranked_around_cold_ones(store, embedder):
     rank(store, embedder, [TAX, DOG])
-    slow, free = stalled(embedder, "embed_document")
-    result = rank(store, slow, [TAX, CAT, DOG], seconds=1, then=free)
-    assert (list(result.ranking.order), result.scored, result.cold) == ([2, 1, 0], 2, 1)
+    slow, gate = stalled(embedder, "embed_document")
+    result = rank(store, slow, [TAX, CAT, DOG], seconds=1, gate=gate)
+    assert (list(result.ranking.order), result.ranked, result.cold) == ([2, 1, 0], 2, 1)
 
 
-def test_a_stuck_or_absent_model_degrades(store, embedder):
-    slow, free = stalled(embedder, "embed_query")
-    for model, reason in [(slow, "deadline"), (None, "model_loading")]:
-        with pytest.raises(KeepEngineOrder) as raised:
-            rank(store, model, [TAX, DOG], seconds=0.01, then=free)
-        assert str(raised.value.outcome) == f"degraded; reason={reason}"
+def test_a_stuck_model_degrades(store, embedder):
+    slow, gate = stalled(embedder, "embed_query")
+    assert rank(store, slow, [TAX, DOG], seconds=0.01, gate=gate) == "degraded; reason=deadline"
+
+
+def test_without_its_cross_encoder_best_still_ranks_by_vectors(store, embedder, cross_encoder):
+    slow, gate = stalled(cross_encoder, "score")
+    for load, reason in [
+        (unavailable, "model_unavailable"),
+        (lambda: slow, "cross_encoder_deadline"),
+    ]:
+        gate.clear()
+        result = rank(store, embedder, [TAX, DOG], "best", seconds=1, gate=gate, cross=load)
+        assert (list(result.ranking.order), result.outcome("best", 2).reason) == ([1, 0], reason)
+
+
+def test_foreign_text_keeps_the_engines_order_until_its_model_is_there(store, embedder):
+    texts, gate = ["北京的天气很好", "上海的天气不好"], threading.Event()
+    assert rank(store, embedder, texts) == "skipped; reason=unsupported_language"
+    failed = rank(store, embedder, texts, multilingual=unavailable)
+    assert failed == "degraded; reason=model_unavailable"
+    waiting = rank(store, embedder, texts, seconds=1, gate=gate, multilingual=gate.wait)
+    assert waiting == "degraded; reason=model_loading"
+
+
+def test_auto_uses_statistics_under_a_tight_deadline(store, embedder):
+    slow, gate = stalled(embedder, "embed_query")
+    job = Reranker(store, None, 1).begin(BUILT_IN["auto"], QUERY, 0.02)
+    assert (job.pipeline.name, job.head_start) == ("statistics", None)
+    assert rank(store, slow, [TAX, DOG], "lexical", gate=gate).cold == 0
 
 
 def test_a_broken_store_costs_only_time(store, embedder):
@@ -98,7 +140,7 @@ def test_a_broken_store_costs_only_time(store, embedder):
 )
 def test_boosts_pins_and_exact_codes_are_fenced_off(query, scores, expected):
     texts = ["The XK-441, 2 metres", "XK-4410", "XK-441", "Charger"]
-    tiers = safeguards.tiers(QueryText(query), texts, np.array(scores, dtype=float))
+    tiers = safeguards.tiers(query, texts, np.array(scores, dtype=float))
     assert [list(tier) for tier in tiers] == expected
 
 

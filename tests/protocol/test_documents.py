@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from es_rerank.protocol.body import decode_members
 from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.fields import TextFields
+from es_rerank.protocol.values import ValueFields
 from es_rerank.protocol.widening import Widening
 
 
@@ -77,7 +78,7 @@ def test_source_and_both_engines_fields_give_the_same_text(groups):
 
 def test_ignored_values_of_added_fields_are_removed_too():
     hit = members({"fields": {"title": ["a"]}, "ignored_field_values": {"title": [1], "n": ["x"]}})
-    Widening(b"", None, False, added=["title"], requested=["n"]).remove_added(hit)
+    Widening(b"", None, False, ValueFields(), added=["title"], requested=["n"]).remove_added(hit)
     assert {key: bytes(value) for key, value in hit.items()} == {
         "ignored_field_values": b'{"n":["x"]}'
     }

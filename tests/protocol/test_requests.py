@@ -13,6 +13,7 @@ from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, summarise
 from es_rerank.protocol.paths import Endpoint, matches, route
 from es_rerank.protocol.response import WidenedResponse
 from es_rerank.protocol.search import read_search
+from es_rerank.protocol.values import ValueFields
 from es_rerank.protocol.widening import widen
 
 
@@ -88,7 +89,7 @@ def test_accept_encoding(header, expected):
 def test_pages_cut_from_widened_answers_join_up(matching, window, size):
     served = []
     for start in range(0, matching, size):
-        widening = widen(search({"from": start, "size": size}), window, None, False)
+        widening = widen(search({"from": start, "size": size}), window, None, ValueFields(), False)
         hits = [{"_id": str(n)} for n in range(matching)][: json.loads(widening.body)["size"]]
         answer = json.dumps({"_shards": {}, "hits": {"hits": hits}}).encode()
         served += WidenedResponse(answer, widening, window).page(start, size, None)["hits"]["hits"]
@@ -106,6 +107,8 @@ def test_an_msearch_is_split_and_joined_without_loss(blank_first_line, pairs):
 
 
 def test_the_header_of_a_long_msearch_stays_short():
-    header = summarise([Outcome("skipped", "sort"), Outcome("applied", None, "default", 100)] * 100)
+    header = summarise(
+        [Outcome("skipped", "sort"), Outcome("applied", None, "default", None, 100)] * 100
+    )
     assert header.endswith("unlisted; searches=176")
     assert len(header) < 2000

@@ -1,0 +1,88 @@
+"""`es-rerank eval`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from es_rerank.cli.running import (
+    ApiKeyOption,
+    ConfigOption,
+    UpstreamOption,
+    console,
+    progress_bar,
+    run,
+)
+from es_rerank.errors import Problem
+from es_rerank.evaluation import page, terminal
+from es_rerank.evaluation.comparison import collect, compare
+from es_rerank.evaluation.searchers import engine_searcher, run_searcher
+from es_rerank.evaluation.task import read_task
+from es_rerank.pipeline.stages import Need
+from es_rerank.settings import load_settings
+
+
+def _file(help_: str, *names: str) -> object:
+    return typer.Option(*names, metavar="FILE", help=help_)
+
+
+def evaluate(
+    source: Annotated[
+        Path | None, typer.Argument(help="A BEIR folder, TREC qrels, or a CSV of judgments.")
+    ] = None,
+    pipelines: Annotated[str, typer.Option(help="The first is the baseline.")] = "off,default",
+    index: Annotated[str | None, typer.Option(help="Your index, on --upstream.")] = None,
+    upstream: UpstreamOption = None,
+    queries: Annotated[Path | None, _file("The queries, if the judgments lack them.")] = None,
+    search: Annotated[Path | None, _file("Your search body, with {{query}} in it.")] = None,
+    run_file: Annotated[
+        Path | None, _file("A TREC run to rerank, with no engine.", "--run")
+    ] = None,
+    subtopics: Annotated[Path | None, _file("Subtopic judgments, for alpha-nDCG.")] = None,
+    split: Annotated[str, typer.Option(help="Which qrels of a BEIR folder.")] = "test",
+    k: Annotated[int, typer.Option(min=1, help="How many hits the @k metrics look at.")] = 10,
+    relevant_from: Annotated[int, typer.Option(help="The least relevant grade.")] = 1,
+    json: Annotated[Path | None, _file("Write the report as JSON.")] = None,
+    html: Annotated[Path | None, _file("Write the report as a page with plots.")] = None,
+    config: ConfigOption = None,
+    api_key: ApiKeyOption = None,
+) -> None:
+    """Compare pipelines on judgments. Without judgments, show what they move."""
+
+    async def command() -> None:
+        settings = load_settings(config, os.environ, upstream=upstream)
+        chosen = {
+            n: settings.pipeline_named(n) for n in pipelines.replace(",", " ").split() or [""]
+        }
+        for output in filter(None, (json, html)):
+            if output.is_dir() or not os.access(output.parent, os.W_OK):
+                raise Problem(f"Cannot write to {output}.")
+        task = read_task(source, queries, subtopics, run_file, split)
+        depth = max(k, *(pipeline.window or settings.window for pipeline in chosen.values()))
+        if run_file or (task.run and not index):
+            searcher = run_searcher(settings, task, depth)
+        else:
+            searcher = engine_searcher(settings, task, depth, index, search, api_key)
+        embeds = any(Need.VECTORS in p.needs and not p.value_fields.vector for p in chosen.values())
+
+        with progress_bar(
+            "Searching", console=console, transient=True, disable=not console.is_terminal
+        ) as bar:
+            steps = bar.add_task("", total=len(task.queries))
+            async with searcher as searching:
+                primer = "default" if embeds else None
+                results = await collect(
+                    searching, task, [*chosen], primer, lambda: bar.advance(steps)
+                )
+
+        report = compare(task, results, k, relevant_from)
+        terminal.show(report, console)
+        if json:
+            json.write_bytes(msgspec.json.format(msgspec.json.encode(report)))
+        if html:
+            html.write_text(page.render(report), encoding="utf-8")
+
+    if not run(command):
+        raise typer.Exit(130)

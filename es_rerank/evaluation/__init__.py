@@ -1,0 +1,1 @@
+"""Comparing pipelines on queries and judgments, with the code that serves."""

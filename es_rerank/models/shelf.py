@@ -1,0 +1,69 @@
+"""The models that a process may need, each loaded in the background when it is first asked for."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from es_rerank.models.cross_encoder import CrossEncoder
+from es_rerank.models.embedder import Embedder
+
+Model = TypeVar("Model", Embedder, CrossEncoder)
+
+RETRY_SECONDS = 300
+
+
+class Slot(Generic[Model]):
+    def __init__(self, load: Callable[[], Model]) -> None:
+        self.model: Model | None = None
+        self._load: Callable[[], Model] = load
+        self._loading: Future[Model] | None = None
+        self._retry_at = float("inf")
+
+    async def loaded(self) -> Model:
+        """Raises Problem if it cannot be loaded. Loading goes on even if the caller gives up."""
+        if self.model:
+            return self.model
+        if self._loading is None or time.monotonic() > self._retry_at:
+            self._loading, self._retry_at = Future(), float("inf")
+            self._loading.set_running_or_notify_cancel()
+            # A daemon thread: asyncio's own would hold up Ctrl-C until a download had ended.
+            threading.Thread(target=self._run, args=[self._loading], daemon=True).start()
+        return await asyncio.wrap_future(self._loading)
+
+    def _run(self, result: Future[Model]) -> None:
+        try:
+            self.model = self._load()
+            result.set_result(self.model)
+        except Exception as error:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            result.set_exception(error)
+
+
+@dataclass(frozen=True)
+class Readers(Generic[Model]):
+    """A model, and the one that takes over for text that it cannot read."""
+
+    main: Slot[Model]
+    multilingual: Slot[Model] | None
+
+    def loaded_reader_of(self, query: str) -> Model | None:
+        """A guess from the query alone, which loads nothing."""
+        if self.main.model and not self.main.model.vocabulary.can_read(query, ()):
+            return self.multilingual.model if self.multilingual else None
+        return self.main.model
+
+    async def reader_of(self, query: str, texts: Sequence[str]) -> Model | None:
+        main = await self.main.loaded()
+        if main.vocabulary.can_read(query, texts):
+            return main
+        return await self.multilingual.loaded() if self.multilingual else None
+
+
+@dataclass(frozen=True)
+class Shelf:
+    embedders: Readers[Embedder]
+    cross_encoders: Readers[CrossEncoder]

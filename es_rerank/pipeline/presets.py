@@ -1,0 +1,81 @@
+"""The built-in pipelines."""
+
+from statistics import median
+
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.stages.cascade import CrossEncoder, Prune
+from es_rerank.pipeline.stages.listwise import Coverage, Mmr
+from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
+from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, Maxsim
+from es_rerank.pipeline.window import Window
+from es_rerank.ranking.graph import MAX_COMPLETE
+from es_rerank.ranking.mmr import redundancy
+from es_rerank.ranking.terms import UNSPACED_RUN
+
+_POINTWISE = (Engine(weight=0.25), Cosine(weight=0.4), Maxsim(weight=0.35))
+_DEFAULT = (*_POINTWISE, Feedback(), Smooth())
+# The cross-encoder comes before the feedback, which then learns from better hits.
+_CASCADE = (
+    *_POINTWISE,
+    CrossEncoder(),
+    TermFeedback(weight=0.3, temperature=0.8),
+    Feedback(weight=0.45, temperature=0.8),
+    Smooth(),
+)
+_LEXICAL = (Engine(weight=0.7), Bm25(weight=0.3), TermFeedback())
+_VARIED = (*_DEFAULT, Mmr(lambda_="adaptive"))
+
+_TIGHT_DEADLINE_SECONDS = 0.02
+_LONG_TEXT_CHARS = 4000
+_REDUNDANT_SHARE = 0.3
+_AMBIGUOUS_WORDS = 3
+
+
+class Choice(Pipeline, frozen=True, kw_only=True):
+    """A pipeline that another has handed over to."""
+
+    name: str
+
+
+_STATISTICS = Choice(_LEXICAL, name="statistics")
+_PRUNED = Choice((*_POINTWISE[:2], Prune(_DEFAULT, keep=200)), name="pruning")
+_CHUNKED = Choice(_POINTWISE, name="chunked")
+_MMR = Choice(_VARIED, name="mmr")
+_FUSION = Choice(_DEFAULT, name="fusion")
+_COVERAGE = Choice((Engine(), Coverage()), name="coverage")
+
+
+class Auto(Pipeline, frozen=True):
+    def for_request(self, query: str, seconds: float) -> Pipeline:
+        return _STATISTICS if seconds <= _TIGHT_DEADLINE_SECONDS else self
+
+    def for_window(self, window: Window) -> Pipeline:
+        if len(window) > MAX_COMPLETE:
+            return _PRUNED
+        # A long document's overall vector blurs its topics, so only its passages are compared.
+        if median(map(len, window.texts)) > _LONG_TEXT_CHARS:
+            return _CHUNKED
+        if redundancy(window.engine_scores, window.vectors) >= _REDUNDANT_SHARE:
+            return _MMR
+        return _FUSION
+
+
+class Diverse(Pipeline, frozen=True):
+    def for_request(self, query: str, seconds: float) -> Pipeline:
+        """A short query may mean several things, of which a model would pick just one.
+
+        A longer one has said what it means, and only needs repeats taken out.
+        """
+        unspaced = sum(map(len, UNSPACED_RUN.findall(query)))
+        words = len(UNSPACED_RUN.sub(" ", query).split()) + unspaced / 2
+        return _COVERAGE if words <= _AMBIGUOUS_WORDS else _MMR
+
+
+BUILT_IN = {
+    "default": Pipeline(_DEFAULT),
+    "best": Pipeline(_CASCADE, deadline_ms=2000),
+    "diverse": Diverse(_VARIED),
+    "lexical": Pipeline(_LEXICAL),
+    "auto": Auto(_DEFAULT),
+    "off": Pipeline(()),
+}

@@ -1,0 +1,56 @@
+"""Stages that spend costly work on the best hits only."""
+
+from itertools import takewhile
+
+import numpy as np
+
+from es_rerank.pipeline.stages.listwise import AnyListwise
+from es_rerank.pipeline.stages.pairwise import AnyPairwise
+from es_rerank.pipeline.stages.pointwise import AnySignal
+from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight
+from es_rerank.pipeline.window import Window
+from es_rerank.ranking.arrays import Floats
+from es_rerank.ranking.fusion import best_first
+
+
+class CrossEncoder(Stage, frozen=True):
+    """Moves the `top` hits by `weight` times their logit.
+
+    Logits are not made z-scores, because their spread says how sure the model is.
+    """
+
+    needs = Need.CROSS_ENCODER
+    weight: Weight = 0.25
+    top: Count = 30
+
+    def apply(self, window: Window, scores: Floats) -> Floats:
+        best = best_first(scores)[: max(self.top - window.hits_above, 0)]
+        texts, known = [window.texts[at] for at in best], window.pairs.known
+        window.pairs.wanted += [text for text in texts if text not in known]
+        # If time ran out, as many of the best as were scored.
+        logits = np.array([known[text] for text in takewhile(known.__contains__, texts)])
+        result = scores.copy()
+        if len(logits):
+            # Hits further down are taken to be as good as the weaker of those that were read.
+            result[best[: len(logits)]] += self.weight * (logits - np.percentile(logits, 25))
+        return result
+
+
+class Prune(Stage, frozen=True):
+    """Ranks the `keep` best hits afresh with `stages`. The others follow as they were."""
+
+    needs = Need.NOTHING
+    stages: tuple[AnySignal | AnyPairwise | AnyListwise | CrossEncoder, ...]
+    keep: Count = 100
+
+    def apply(self, window: Window, scores: Floats) -> Floats:
+        best = np.sort(best_first(scores)[: max(self.keep, 2)])
+        kept, rescored = window.take(best), np.zeros(len(best))
+        for stage in self.stages:
+            rescored = stage.apply(kept, rescored)
+        result = scores.copy()
+        result[best] = rescored - rescored.min() + scores[best].min() + 1e-6
+        return result
+
+
+AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune

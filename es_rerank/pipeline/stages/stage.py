@@ -1,0 +1,56 @@
+"""What all stages share.
+
+A stage takes the scores so far, which start at zero, and returns new ones. What it changes is
+its part in a hit's explanation. It is given at least two hits.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Flag, auto
+from typing import Annotated, ClassVar
+
+import msgspec
+
+from es_rerank.pipeline.window import Window
+from es_rerank.ranking.arrays import Floats
+
+Weight = Annotated[float, msgspec.Meta(ge=-1000, le=1000)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Damping = Annotated[float, msgspec.Meta(ge=0, le=0.95)]
+Positive = Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)]
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Need(Flag):
+    NOTHING = 0
+    EMBEDDER = auto()
+    VECTORS = auto()
+    """A vector for the query and each hit: the embedder's, or those that the index holds."""
+    TOKENS = auto()
+    CROSS_ENCODER = auto()
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+
+
+class Stage(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag=_snake_case):
+    needs: ClassVar[Need] = Need.VECTORS
+
+    def apply(self, window: Window, scores: Floats) -> Floats:
+        raise NotImplementedError
+
+    def walk(self) -> Iterator["Stage"]:
+        """This stage and those inside it."""
+        yield self
+        for setting in msgspec.structs.astuple(self):
+            for inner in setting if isinstance(setting, tuple) else ():
+                yield from inner.walk()
+
+    def describe(self) -> str:
+        settings = zip(self.__struct_encode_fields__, msgspec.structs.astuple(self), strict=True)
+        described = [
+            ", ".join(map(Stage.describe, value)) if isinstance(value, tuple) else f"{key}={value}"
+            for key, value in settings
+        ]
+        return f"{self.__struct_config__.tag}({', '.join(described)})"
