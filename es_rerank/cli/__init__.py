@@ -1,6 +1,8 @@
 """The `es-rerank` command."""
 
+import io
 import os
+import sys
 
 # A search multiplies small matrices, for which BLAS threads cost more than they save, and spin
 # on cores that the model needs. numpy reads this on import.
@@ -13,6 +15,8 @@ def main() -> None:
 
     from es_rerank.cli import demo, evaluate, serve, warm
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A query may not fit the terminal's encoding.
     app = typer.Typer(
         help="Better results from Elasticsearch or OpenSearch: change one URL.",
         no_args_is_help=True,

@@ -103,14 +103,14 @@ def _trec_rows(path: Path, text: str, layout: str, hint: str = "") -> list[Row]:
 
 
 def _query_key(row: Row) -> str:
-    return row["query_id" if "query_id" in row.cells else "query"]
+    return row["query_id"] if "query_id" in row.cells else " ".join(row["query"].split())
 
 
 def _grade(row: Row) -> int:
     """A list without grades names the relevant documents."""
     if "grade" not in row.cells:
         return 1
-    if not (whole := re.fullmatch(r"([+-]?[0-9]{1,6})(?:[.,]0{1,2})?", row["grade"])):
+    if not (whole := re.fullmatch(r"([+-]?[0-9]{1,6})(?:[.,]0{1,2})?(?:[eE]\+?0+)?", row["grade"])):
         raise Problem(f"{row.place}: the grade {row['grade']!r} is not a whole number.")
     return int(whole[1])
 

@@ -182,4 +182,5 @@ def _filled(template: Any, text: str) -> Any:
 
 
 def _title(text: str) -> str:
-    return text.partition("\n")[0][:_TITLE_CHARS]
+    line = text.partition("\n")[0]
+    return line if len(line) <= _TITLE_CHARS else line[:_TITLE_CHARS] + "…"

@@ -33,12 +33,12 @@ def test_judgments_as_people_save_them(file, content):
     assert read_judgments(file(content)).grades == {"shoes": {"007": 2, "b": 0}}
 
 
-@given(st.text('ab ,;"\n|é', min_size=1).filter(str.strip), st.sampled_from(",;\t|"))
+@given(st.text('ab ,;"\n|é\xa0', min_size=1).filter(str.strip), st.sampled_from(",;\t|"))
 def test_any_query_survives_a_csv_writer(file, query, separator):
     path = file("")
     with path.open("w", newline="", encoding="utf-8") as output:
         csv.writer(output, delimiter=separator).writerows([["query", "document"], [query, "a"]])
-    assert read_judgments(path).grades == {query.strip(): {"a": 1}}
+    assert read_judgments(path).grades == {" ".join(query.split()): {"a": 1}}
 
 
 @pytest.mark.parametrize(

@@ -94,8 +94,9 @@ BEIR = {
 def test_a_beir_folder_is_indexed_for_the_occasion(engine, evaluate):
     if "analysis-common" not in engine.modules:
         pytest.skip("this distribution has no English analyzer")
+    others = engine.get("/es-rerank-eval-*").json.keys()
     assert evaluate("beir", files=BEIR).report["pipelines"][1]["means"]["recall@10"] == 1
-    assert engine.get("/es-rerank-eval-*").json == {}
+    assert engine.get("/es-rerank-eval-*").json.keys() <= others
 
 
 def test_a_folders_run_and_subtopics_are_used(evaluate):
