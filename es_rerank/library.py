@@ -5,7 +5,7 @@ import atexit
 import os
 import threading
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -21,6 +21,7 @@ from es_rerank.protocol.documents import MAX_TEXT_CHARS
 from es_rerank.protocol.options import MAX_WINDOW
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
+from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.fusion import min_max
 from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings, load_settings
@@ -62,7 +63,7 @@ class TextReranker:
     def rerank(
         self,
         query: str,
-        texts: Sequence[str],
+        texts: Iterable[str],
         pipeline: str | None = None,
         *,
         scores: Sequence[float] | None = None,
@@ -73,14 +74,17 @@ class TextReranker:
 
         `fields` has a value for each text, for stages that read dates or vectors.
         """
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in (query, *texts)):
-            raise TypeError("the query must be a string, and the texts a list of strings")
-        vector = None if query_vector is None else tuple(map(float, query_vector))
+        if self._loop.is_closed():
+            raise Problem("This TextReranker has been closed.")
+        listed = list(texts)
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in (query, *listed)):
+            raise Problem("The query must be a string, and the texts a list of strings.")
+        vector = None if query_vector is None else tuple(_numbers(query_vector, "query_vector"))
+        if vector is not None and not any(vector):
+            raise Problem("The query_vector must not be empty or all zeros.")
         asked = QueryText(query, supplied=scores is None, vector=vector)
         return self._wait(
-            rerank_texts(
-                self._reranker, self._settings, pipeline, asked, list(texts), scores, fields
-            )
+            rerank_texts(self._reranker, self._settings, pipeline, asked, listed, scores, fields)
         )
 
     def close(self) -> None:
@@ -104,7 +108,7 @@ class TextReranker:
             running.cancel()
 
 
-def rerank(query: str, texts: Sequence[str], pipeline: str | None = None, **more: Any) -> Reranked:
+def rerank(query: str, texts: Iterable[str], pipeline: str | None = None, **more: Any) -> Reranked:
     """TextReranker.rerank, with the default settings and those of the environment."""
     return _shared(os.getpid()).rerank(query, texts, pipeline, **more)
 
@@ -139,12 +143,11 @@ async def rerank_texts(
     query = QueryText(_readable(query.text, MAX_QUERY_CHARS), False, query.supplied, query.vector)
     readable = [_readable(text, MAX_TEXT_CHARS) for text in texts]
     if scores is None:
-        # From 1 to 2, so that a text without the query's words is not fenced off from the rest.
-        first = 1 + min_max(Bm25().signal(Window(query.text, readable, np.zeros(len(texts)))))
-    elif not np.isfinite(first := np.array(scores, dtype=np.float64)).all():
-        raise Problem("The scores must be finite numbers.")
-    elif first.min() < 0:
-        first = 1 + min_max(first)
+        first = Bm25().signal(Window(query.text, readable, np.zeros(len(texts))))
+    else:
+        first = _numbers(scores, "scores")
+    # From 1 to 2: on a scale that is not an engine's, a steep drop is no sign of a boost.
+    first = 1 + min_max(first)
     given = np.argsort(-first, kind="stable")
     window = Window(query.text, readable, first, fields).take(given)
     order, final = given, window.engine_scores
@@ -157,9 +160,18 @@ async def rerank_texts(
         order, final = given[result.ranking.order], result.ranking.scores
         outcome = result.outcome(name, len(texts))
     except KeepEngineOrder as reason:
+        if isinstance(reason.__cause__, Problem):
+            raise reason.__cause__ from None
         outcome = reason.outcome
     ranked = zip(order.tolist(), final.tolist(), strict=True)
     return Reranked((Ranked(at, score, texts[at]) for at, score in ranked), outcome)
+
+
+def _numbers(values: Sequence[float], name: str) -> Floats:
+    with suppress(TypeError, ValueError):
+        if np.isfinite(numbers := np.array(values, dtype=np.float64)).all() and numbers.ndim == 1:
+            return numbers
+    raise Problem(f"The {name} must be a list of finite numbers.")
 
 
 def _readable(text: str, longest: int) -> str:

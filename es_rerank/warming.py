@@ -31,7 +31,7 @@ from es_rerank.storage.vectors import StoreError, VectorStore
 _SCROLL_SIZE = 500
 _SCROLL_LIFE = "10m"
 _DOCUMENTS_PER_WRITE = 16
-_MIN_FOREIGN_SHARE = 0.02
+_SOME_FOREIGN, _MIXED, _MOSTLY_FOREIGN = 0.02, 0.2, 0.7
 
 
 @dataclass(slots=True)
@@ -70,8 +70,8 @@ async def warm(
             tally.total = tally.total or total
             texts = [document_text(read_values(hit.source, fields, is_source=True)) for hit in hits]
             try:
-                for embedder, readable in await _by_model(texts, embedders, tally):
-                    async for _ in _embed(readable, embedder, store, pool, tally):
+                for embedder, readable, counted in await _by_model(texts, embedders, tally):
+                    async for _ in _embed(readable, embedder, store, pool, counted):
                         report(tally)
             except StoreError as error:
                 raise Problem(f"Cannot use the vector store {store.path}: {error}") from None
@@ -81,17 +81,26 @@ async def warm(
 
 async def _by_model(
     texts: list[str], embedders: Readers[Embedder], tally: Tally
-) -> list[tuple[Embedder, list[str]]]:
-    """The texts, split by the model that searches for them will use."""
+) -> list[tuple[Embedder, list[str], Tally]]:
+    """Which texts each model should embed, and the tally to count them in.
+
+    A search picks one model for its whole window, so a text needs that of its neighbours.
+    """
     main = await embedders.main.loaded()
-    foreign = {text for text in texts if not main.vocabulary.can_read("", [text])}
-    # An odd one among English texts is mostly found with them, and then read by their model.
-    if len(foreign) < _MIN_FOREIGN_SHARE * len(texts) or not embedders.multilingual:
-        return [(main, texts)]
-    tally.multilingual += sum(text in foreign for text in texts)
+    english = {text for text in texts if main.vocabulary.can_read("", [text])}
+    own, foreign = [t for t in texts if t in english], [t for t in texts if t not in english]
+    share = len(foreign) / len(texts)
+    if share < _SOME_FOREIGN or not embedders.multilingual:
+        return [(main, texts, tally)]
+    multilingual = await embedders.multilingual.loaded()
+    if share > _MOSTLY_FOREIGN:
+        own, foreign = [], texts
+    tally.multilingual += len(foreign)
+    found_among_foreign = own if share > _MIXED else []
     return [
-        (main, [text for text in texts if text not in foreign]),
-        (await embedders.multilingual.loaded(), [text for text in texts if text in foreign]),
+        (main, own, tally),
+        (multilingual, foreign, tally),
+        (multilingual, found_among_foreign, Tally()),
     ]
 
 

@@ -17,6 +17,8 @@ TEXTS = ["The flat rate of income tax", "Repairing a punctured bicycle wheel", "
 EVERY_PIPELINE = [*BUILT_IN, *load_settings(METHODS, {}).pipelines]
 OWN = """
 fresh.stages = [{ type = "engine", weight = 0.1 }, { type = "decay", field = "at" }]
+read.stages = [{ type = "cosine", weight = 0 }, { type = "cross_encoder" }]
+bare.stages = [{ type = "mmr", lambda = 0.5 }]
 held.stages = [{ type = "index_vectors", field = "v" }, { type = "smooth" }]
 pruned.stages = [{ type = "engine" }, { type = "prune", keep = 2, stages = [{ type = "cosine" }] }]
 """
@@ -72,7 +74,10 @@ def test_an_answer_on_page_three_counts(reranker, new_cache):
         "Bikes can be parked by the door. " + filler,
         filler + TEXTS[1] + " with a patch and a pump. " * 9,
     ]
-    assert order(reranker.rerank(QUERY, texts, scores=[1, 1])) == [1, 0]
+    for pipeline in ("default", "best"):
+        assert order(reranker.rerank(QUERY, texts, pipeline, scores=[1, 1])) == [1, 0]
+    spelled_out = [texts[0], filler + "To fix a flat bike tyre, patch the inner tube."]
+    assert order(reranker.rerank(QUERY, spelled_out, "read", scores=[1, 1])) == [1, 0]
     with TextReranker(cache_dir=str(new_cache()), max_chunks=1) as truncating:
         assert order(truncating.rerank(QUERY, texts, scores=[1, 1])) == [0, 1]
 
@@ -123,6 +128,7 @@ def test_decay_lifts_new_texts_only(reranker):
         "a", list("abcde"), "fresh", scores=[9, 8, 7, 6, 5], fields={"at": dates}
     )
     assert order(reranked) == [3, 0, 1, 2, 4]
+    assert "note=no_dates" in reranker.rerank("a", ["a"], "fresh", fields={"at": [None]}).outcome
 
 
 def test_given_vectors_replace_the_model(reranker):
@@ -137,6 +143,15 @@ def test_given_vectors_replace_the_model(reranker):
         reranker.rerank("a", list("abcd"), "held", **given).outcome
         == "skipped; reason=no_index_vectors"
     )
+
+
+def test_a_steep_drop_in_given_scores_fences_nothing_off(reranker):
+    assert reranker.rerank(QUERY, iter(TEXTS[::-1]), scores=[0.9, 0.2, 0.05])[0].text == TEXTS[1]
+
+
+def test_a_stage_that_reshapes_scores_starts_from_the_engines(reranker):
+    texts = [TEXTS[0], TEXTS[0], TEXTS[1], TEXTS[2]]
+    assert order(reranker.rerank("a", texts, "bare", scores=[9, 8, 7, 0]))[:3] == [0, 2, 1]
 
 
 def test_pruned_hits_stay_below(reranker):
@@ -159,11 +174,13 @@ def test_it_works_from_threads_and_inside_a_running_loop(reranker):
         ({"pipeline": "absent"}, "absent"),
         ({"scores": [1]}, "1 values of scores"),
         ({"scores": [1, 2, float("nan")]}, "finite"),
+        ({"scores": ["a", "b", "c"]}, "finite"),
+        ({"query_vector": [0, 0]}, "zeros"),
         ({"pipeline": "fresh"}, "values of at"),
         ({"texts": ["a"] * 10_001}, "At most"),
         ({"texts": "one string"}, "list of strings"),
     ],
 )
 def test_bad_arguments_are_named(reranker, arguments, named):
-    with pytest.raises((Problem, TypeError), match=named):
+    with pytest.raises(Problem, match=named):
         reranker.rerank(**{"query": QUERY, "texts": TEXTS} | arguments)

@@ -17,10 +17,9 @@ from es_rerank.cli.running import (
 )
 from es_rerank.errors import Problem
 from es_rerank.evaluation import page, terminal
-from es_rerank.evaluation.comparison import collect, compare
+from es_rerank.evaluation.comparison import collect, compare, with_primer
 from es_rerank.evaluation.searchers import engine_searcher, run_searcher
 from es_rerank.evaluation.task import read_task
-from es_rerank.pipeline.stages import Need
 from es_rerank.settings import load_settings
 
 
@@ -61,18 +60,18 @@ def evaluate(
                 raise Problem(f"Cannot write to {output}.")
         task = read_task(source, queries, subtopics, run_file, split)
         depth = max(k, *(pipeline.window or settings.window for pipeline in chosen.values()))
-        if run_file or (task.run and not index):
+        settings, primer = with_primer(settings, chosen.values())
+        if run_file or (task.run and not (index or search)):
+            console.print(f"Reranking the run {task.run}.", style="dim", soft_wrap=True)
             searcher = run_searcher(settings, task, depth)
         else:
             searcher = engine_searcher(settings, task, depth, index, search, api_key)
-        embeds = any(Need.VECTORS in p.needs and not p.value_fields.vector for p in chosen.values())
 
         with progress_bar(
             "Searching", console=console, transient=True, disable=not console.is_terminal
         ) as bar:
             steps = bar.add_task("", total=len(task.queries))
             async with searcher as searching:
-                primer = "default" if embeds else None
                 results = await collect(
                     searching, task, [*chosen], primer, lambda: bar.advance(steps)
                 )

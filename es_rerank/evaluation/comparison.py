@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 import msgspec
@@ -13,10 +13,15 @@ from es_rerank.evaluation import metrics
 from es_rerank.evaluation.searchers import Searcher, Served
 from es_rerank.evaluation.significance import holm, paired_randomisation_test
 from es_rerank.evaluation.task import Task
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.stages import Need
+from es_rerank.pipeline.stages.pointwise import Cosine
+from es_rerank.settings import Settings
 
 FORMAT_VERSION = 1
 
 _EXAMPLES = 5
+_PRIMER = "eval-primer"
 
 
 class Listed(msgspec.Struct):
@@ -65,6 +70,17 @@ class Report(msgspec.Struct):
 
 Results = dict[str, dict[str, Served]]
 """By pipeline and query."""
+
+
+def with_primer(settings: Settings, pipelines: Iterable[Pipeline]) -> tuple[Settings, str | None]:
+    """Settings with a pipeline that only embeds what these will need, and its name."""
+    embedding = [p for p in pipelines if Need.VECTORS in p.needs and not p.value_fields.vector]
+    if not embedding:
+        return settings, None
+    primer = Pipeline((Cosine(),), max(each.window or settings.window for each in embedding))
+    return msgspec.structs.replace(
+        settings, pipelines=settings.pipelines | {_PRIMER: primer}
+    ), _PRIMER
 
 
 async def collect(

@@ -53,7 +53,9 @@ def read_queries(path: Path) -> dict[str, str]:
     text = read_text(path)
     if path.suffix.lower() == ".jsonl":
         queries = {str(entry.id): entry.text for entry in _entries(path, text)}
-    elif (rows := read_table(path, text, {"query"})) is not None:
+    # In a plain list, a line such as "search" is a query, and those above it are no title.
+    elif table := read_table(path, text, {"query"}, titled=path.suffix.lower() == ".csv"):
+        rows = table.rows
         ids = [row.cells.get("query_id") or row.cells.get("document") for row in rows]
         queries = {id_ or row["query"]: row["query"] for id_, row in zip(ids, rows, strict=True)}
     else:
@@ -84,8 +86,13 @@ def read_run(path: Path) -> Run:
 
 def _judgment_rows(path: Path, second_column: str) -> list[Row]:
     text = read_text(path)
-    rows = read_table(path, text, _QUERY, {"document"})
-    if rows is None:
+    if table := read_table(path, text, _QUERY, {"document"}):
+        rows = table.rows
+        if table.unread and "grade" not in table.headings:
+            raise Problem(f"{path}: is {table.unread[0]!r} the grade? Name it grade, or remove it.")
+        if table.unread and table.headings["document"].lower() == "id":
+            raise Problem(f"{path}: does 'id' number the rows? Name the documents' column doc_id.")
+    else:
         hint = " Or give it a header, such as: query,doc_id,grade"
         rows = _trec_rows(path, text, f"query_id {second_column} document grade", hint)
     if not rows:

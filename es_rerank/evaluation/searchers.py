@@ -164,9 +164,13 @@ def _read_template(path: Path) -> dict[str, Any]:
     if PLACEHOLDER not in text:
         raise Problem(f"{path} must have {PLACEHOLDER} where the query's text goes.")
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        body = msgspec.json.decode(text, type=dict[str, Any])
     except msgspec.DecodeError as error:
         raise Problem(f"{path} is not a search body: {error}") from None
+    match body:
+        case {"ext": {"es_rerank": {"pipeline": _} | {"deadline_ms": _} | {"window": _}}}:
+            raise Problem(f"{path} must leave the pipeline, its window and its deadline to eval.")
+    return body | {"from": 0}
 
 
 def _filled(template: Any, text: str) -> Any:

@@ -13,14 +13,14 @@ from es_rerank.errors import Problem
 COLUMNS = {
     "query": "query querytext question searchterm search keywords text",
     "query_id": "queryid qid topic topicid",
-    "document": "docid documentid corpusid docno doc document productid itemid id",
-    "grade": "grade rating relevance rel score judgment judgement label",
+    "document": "docid documentid corpusid docno doc document productid itemid sku id",
+    "grade": "grade relevancegrade rating relevance relevant rel score judgment judgement label",
     "subtopic": "subtopic subtopicid aspect intent",
 }
 """The headings that each column may have, best first, without case, spaces or punctuation."""
 
 _SEPARATORS = ",;\t|"
-_LINES_ABOVE_THE_HEADER = 20
+_TITLE_LINES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,15 @@ class Row:
         if not (value := self.cells.get(column, "")):
             raise Problem(f"{self.place}: the {column.replace('_', ' ')} is missing.")
         return value
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    rows: list[Row]
+    headings: dict[str, str]
+    """For each column that was found, its heading in the file."""
+    unread: list[str]
+    """The other headings."""
 
 
 def read_text(path: Path) -> str:
@@ -54,15 +63,22 @@ def numbered_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
             yield f"{path}, line {number}", line.strip()
 
 
-def read_table(path: Path, text: str, *required: set[str]) -> list[Row] | None:
-    """The rows below the first header with one of each set of columns, or None without one."""
-    for skipped, line in enumerate(islice(io.StringIO(text), _LINES_ABOVE_THE_HEADER)):
-        for separator in _SEPARATORS:
-            columns = _columns(line.split(separator))
-            # A lone word further down, such as "search", is an entry of a plain list.
-            may_be_header = separator in line or not (skipped or set(line) & set(_SEPARATORS))
-            if may_be_header and all(columns.keys() & choices for choices in required):
-                return _rows(path, text, skipped, separator, columns)
+def read_table(path: Path, text: str, *required: set[str], titled: bool = True) -> Table | None:
+    """The table under the first header with one of each set of columns, or None without one."""
+    for skipped, line in enumerate(islice(io.StringIO(text), _TITLE_LINES + 1 if titled else 1)):
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+            headings = [heading.strip('" \n') for heading in line.split(separator)]
+            columns = _columns(headings)
+            if all(columns.keys() & choices for choices in required):
+                return Table(
+                    _rows(path, text, skipped, separator, columns),
+                    {column: headings[at] for column, at in columns.items()},
+                    [
+                        name
+                        for at, name in enumerate(headings)
+                        if name and at not in columns.values()
+                    ],
+                )
     return None
 
 

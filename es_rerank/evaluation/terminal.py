@@ -24,7 +24,9 @@ def show(report: Report, console: Console) -> None:
     console.print(table)
     console.print(f"\n{summary.caption(report)}", style="dim")
 
-    for pipeline in report.pipelines[1:]:
+    for pipeline in report.pipelines:
+        if pipeline.name == "off":
+            continue
         console.print(f"\n{pipeline.name}: {summary.outcomes(pipeline)}", style="bold")
         for heading, examples in summary.examples(report, pipeline):
             console.print(f"  {heading}")

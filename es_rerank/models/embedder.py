@@ -42,7 +42,7 @@ class Embedder:
             frame = self._runtime.tokenizer.encode("a")
             self._opening = frame.ids[: frame.special_tokens_mask.index(0)]
             self._closing = frame.ids[len(self._opening) + frame.special_tokens_mask.count(0) :]
-            self._recent_ids = lru_cache(maxsize=2048)(lambda text: np.array(self._ids(text), int))
+            self._recent_ids = lru_cache(maxsize=1024)(lambda text: np.array(self._ids(text), int))
             self.embed_query("ready")
 
     def key(self, document: str) -> bytes:

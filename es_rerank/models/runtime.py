@@ -34,7 +34,7 @@ class Runtime:
         self.tokenizer = Tokenizer.from_file(str(folder / preparation.TOKENIZER))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.vocabulary = Vocabulary(self.tokenizer.get_vocab())
+        self.vocabulary = Vocabulary(self.tokenizer)
         self._graph = folder / preparation.GRAPH
 
         options = onnxruntime.SessionOptions()

@@ -1,6 +1,7 @@
 """A model as its authors publish it: a Hugging Face repository or a folder."""
 
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -92,6 +93,7 @@ class ModelSource:
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         disable_progress_bars()
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
             return Path(snapshot_download(self.name, allow_patterns=pattern))
         except Exception as error:  # The hub's client lets its HTTP library's errors through.

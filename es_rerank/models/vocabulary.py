@@ -1,10 +1,16 @@
 """Whether a model can read a text, judged by the words in its tokenizer."""
 
 import re
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Sequence
+
+from tokenizers import Tokenizer
+
+from es_rerank.ranking.terms import UNSPACED_RUN
 
 _WORD = re.compile(r"[^\W\d_]+")
-_NON_LATIN_LETTER = re.compile(r"[^\W\d_\u0000-\u024f\u0370-\u03ff]")
+# Three letters, because English uses single Greek ones as symbols.
+_NON_LATIN_WORD = re.compile(r"[^\W\d_\u0000-\u02ff\u1e00-\u1eff]{3}")
 # Tokenizers mark the start of a word, or its continuation, with these.
 _MARKERS = "Ġ▁#"
 
@@ -13,7 +19,9 @@ _SAMPLED_CHARS = 200
 # An English vocabulary holds most words of English text, even medical text, and a third or fewer
 # of those in other languages.
 _MIN_KNOWN_SHARE = 0.5
-_MIN_FOREIGN_SHARE = 0.05
+_SOME_FOREIGN_SHARE = 0.05
+_MANY_FOREIGN_SHARE = 0.25
+_MAX_ENGLISH_SIZE = 100_000
 # The commonest words of languages that can go for lines without an accented letter.
 _FOREIGN_WORDS = frozenset(
     """al att auf aus av avec che com con da dan dans dari das de dei del della den dengan der des
@@ -24,27 +32,32 @@ _FOREIGN_WORDS = frozenset(
 
 
 class Vocabulary:
-    def __init__(self, tokens: Collection[str]) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        # Listing a multilingual vocabulary would hold the GIL for a third of a second.
+        tokens = tokenizer.get_vocab() if tokenizer.get_vocab_size() < _MAX_ENGLISH_SIZE else ()
         words = [token.lstrip(_MARKERS).lower() for token in tokens]
-        self.is_english = sum(map(str.isascii, words)) > 0.9 * len(words) and {
-            "which",
-            "would",
-        } <= set(words)
-        self._words = frozenset(words if self.is_english else ())
+        self._words = frozenset(words)
+        is_mostly_ascii = sum(map(str.isascii, words)) > 0.9 * len(words)
+        self._is_english = is_mostly_ascii and {"which", "would"} <= self._words
 
     def can_read(self, query: str, documents: Sequence[str]) -> bool:
         """Only an English model is doubted: any other was chosen for the text at hand."""
-        if not self.is_english:
+        if not self._is_english:
             return True
-        # Greek is not counted as foreign in a query, because English uses it for symbols.
-        if _NON_LATIN_LETTER.search(query):
+        query = unicodedata.normalize("NFKC", query)
+        if UNSPACED_RUN.search(query) or _NON_LATIN_WORD.search(query):
             return False
-        sample = " ".join(text[:_SAMPLED_CHARS] for text in documents[:_SAMPLED_DOCUMENTS])
-        words = _WORD.findall(sample.lower())
-        long_words = [word for word in words if len(word) > 2 or not word.isascii()]
-        known = sum(map(self._words.__contains__, long_words))
-        if known >= _MIN_KNOWN_SHARE * len(long_words):
+        sample = " ".join(text[:_SAMPLED_CHARS] for text in documents[:_SAMPLED_DOCUMENTS]).lower()
+        if not sample.isascii():
+            # Two characters of Chinese are about a word.
+            sample = UNSPACED_RUN.sub(lambda run: " 文" * (len(run[0]) // 2), sample)
+        words = _WORD.findall(sample)
+        # Brands and jargon are unknown words too, so it takes a sign of another language.
+        foreign = sum([word in _FOREIGN_WORDS or not word.isascii() for word in words])
+        if foreign <= _SOME_FOREIGN_SHARE * len(words):
             return True
-        # Brands and jargon are unknown too, so it takes a sign of another language.
-        foreign = sum(word in _FOREIGN_WORDS or not word.isascii() for word in words)
-        return foreign < _MIN_FOREIGN_SHARE * len(words)
+        long_words = [word for word in words if len(word) > 2]
+        known = sum(map(self._words.__contains__, long_words))
+        return foreign < _MANY_FOREIGN_SHARE * len(words) and known >= _MIN_KNOWN_SHARE * len(
+            long_words
+        )

@@ -1,5 +1,6 @@
 """One pass of a pipeline over a window, with whatever the models have given so far."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import Choice
 from es_rerank.pipeline.window import PairScores, Window
 from es_rerank.protocol.outcome import Outcome
+from es_rerank.protocol.values import as_timestamp
 from es_rerank.ranking.placement import Ranking, place
 
 
@@ -21,10 +23,11 @@ class Result:
     """Hits that held their place because their vectors were not ready."""
     unscored: list[str]
     """Texts that the cross-encoder has yet to score, best first."""
+    note: str | None
     why_unscored: str = "cross_encoder_deadline"
 
     def outcome(self, pipeline: str, window: int, note: str | None = None) -> Outcome:
-        applied = Outcome("applied", None, pipeline, self.choice, window, note=note)
+        applied = Outcome("applied", None, pipeline, self.choice, window, note=self.note or note)
         if self.cold:
             return replace(applied, status="degraded", reason="cold_documents", ranked=self.ranked)
         if self.unscored:
@@ -40,9 +43,10 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     groups = [(positions, tier[0]) for tier in tiers if len(positions := tier[ready[tier]]) > 1]
     windows = [window.take(positions, int(above)) for positions, above in groups]
     if windows:
-        pipeline = pipeline.for_window(max(windows, key=len))
+        pipeline = pipeline.for_window(max(windows, key=len), len(window))
     parts = [(at, pipeline.parts(each)) for (at, _), each in zip(groups, windows, strict=True)]
 
+    dates = [window.fields[name] for name in pipeline.value_fields.dates]
     lacking = () if pipeline.value_fields.vector else np.flatnonzero(~ready).tolist()
     return Result(
         place(window.engine_scores, pipeline.labels, parts),
@@ -50,4 +54,7 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
         int(ready.sum()),
         sum(bool(window.texts[at]) for at in lacking),
         list(dict.fromkeys(window.pairs.wanted)),
+        "no_dates"
+        if any(all(map(math.isnan, map(as_timestamp, each))) for each in dates)
+        else None,
     )

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from es_rerank.pipeline.stages import AnyStage, Need, Stage
+from es_rerank.pipeline.stages.cascade import grounded
 from es_rerank.pipeline.stages.pointwise import Decay, IndexVectors
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
@@ -20,6 +21,7 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     deadline_ms: DeadlineMs | None = None
 
     def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "stages", grounded(self.stages))
         if len({s.field for s in self._all_stages if isinstance(s, IndexVectors)}) > 1:
             raise ValueError("a pipeline can use only one field of index_vectors")
         if self.value_fields.vector and Need.TOKENS in self.needs:
@@ -29,7 +31,8 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         """A pipeline that chooses may hand over to another, before the search or after it."""
         return self
 
-    def for_window(self, window: Window) -> "Pipeline":
+    def for_window(self, window: Window, candidates: int) -> "Pipeline":
+        """`window` is the largest group of the candidates that can be ranked together."""
         return self
 
     def parts(self, window: Window) -> Floats:

@@ -18,8 +18,8 @@ _DEFAULT = (*_POINTWISE, Feedback(), Smooth())
 _CASCADE = (
     *_POINTWISE,
     CrossEncoder(),
-    TermFeedback(weight=0.3, temperature=0.8),
-    Feedback(weight=0.45, temperature=0.8),
+    TermFeedback(weight=0.2, temperature=0.8),
+    Feedback(weight=0.6, temperature=0.8),
     Smooth(),
 )
 _LEXICAL = (Engine(weight=0.7), Bm25(weight=0.3), TermFeedback())
@@ -49,8 +49,8 @@ class Auto(Pipeline, frozen=True):
     def for_request(self, query: str, seconds: float) -> Pipeline:
         return _STATISTICS if seconds <= _TIGHT_DEADLINE_SECONDS else self
 
-    def for_window(self, window: Window) -> Pipeline:
-        if len(window) > MAX_COMPLETE:
+    def for_window(self, window: Window, candidates: int) -> Pipeline:
+        if candidates > MAX_COMPLETE:
             return _PRUNED
         # A long document's overall vector blurs its topics, so only its passages are compared.
         if median(map(len, window.texts)) > _LONG_TEXT_CHARS:

@@ -11,6 +11,9 @@ from es_rerank.ranking.graph import Graph, similarity_graph
 from es_rerank.ranking.terms import TermMatrix
 from es_rerank.ranking.vectors import DocumentVectors, TextVectors, centred
 
+_PASSAGE_CHARS = 2000
+_LEAD_IN_CHARS = 200
+
 
 @dataclass
 class PairScores:
@@ -52,6 +55,19 @@ class Window:
             packed=self.packed and [self.packed[at] for at in chosen],
             hits_above=self.hits_above + hits_above,
         )
+
+    def passage(self, at: int) -> str:
+        """As much of a hit as a cross-encoder reads: its title and its best chunk."""
+        text = self.texts[at]
+        if len(text) <= _PASSAGE_CHARS or not (self.packed and self.query_vectors):
+            return text
+        chunks = self.documents.chunks_of(at)
+        if len(chunks) <= 2 or not (best := int((chunks @ self.query_vectors.pooled).argmax())):
+            return text
+        # Chunks have equal numbers of tokens, so about equal numbers of characters.
+        start = max(len(text) * best // len(chunks) - _LEAD_IN_CHARS, 0)
+        title = text[: min(start, _LEAD_IN_CHARS)].partition("\n")[0]
+        return f"{title}\n{text[start : start + _PASSAGE_CHARS]}"
 
     @cached_property
     def terms(self) -> TermMatrix:

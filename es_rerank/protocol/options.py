@@ -25,6 +25,10 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     window: WindowSize | None = None
     deadline_ms: DeadlineMs | None = None
 
+    def __post_init__(self) -> None:
+        if self.query_vector and not any(self.query_vector):
+            raise ValueError("query_vector must not be all zeros")
+
 
 def read_options(headers: Mapping[str, str], body: Body) -> Options:
     """The body's options, with the headers' as their defaults."""

@@ -1,9 +1,10 @@
 """Fields that stages read for their values, not their text: dates and vectors."""
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +14,10 @@ from es_rerank.protocol.body import Members, as_list
 from es_rerank.ranking.arrays import Floats
 
 FieldName = Annotated[str, msgspec.Meta(pattern=r"^[^*]+$")]
+
+_YEAR_FIRST = re.compile(r"\d{4}[-/]|\d{8}(?:$|T)")
+# In the year 2286. As milliseconds, it would be in April 1970.
+_LATEST_SECONDS = 1e10
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,18 +43,21 @@ def value_at(members: Members, path: str) -> Any:
 
 
 def as_timestamp(value: Any) -> float:
-    """The latest date in seconds since 1970, from milliseconds or ISO 8601; NaN if none."""
+    """The latest date in seconds since 1970, from an epoch time or ISO 8601; NaN if none."""
     seconds = []
     for each in as_list(value):
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError):
             seconds.append(_seconds(each))
     return max(seconds, default=math.nan)
 
 
 def _seconds(value: Any) -> float:
-    with suppress(ValueError, TypeError):
-        return float(value) / 1000
-    moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
+    text = str(value)
+    try:
+        moment = datetime.fromisoformat(text.replace("/", "-") if _YEAR_FIRST.match(text) else "")
+    except ValueError:
+        number = float(text)
+        return number / 1000 if abs(number) > _LATEST_SECONDS else number
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 

@@ -16,9 +16,7 @@ from es_rerank.protocol.paths import matches
 from es_rerank.protocol.search import Search, listed
 from es_rerank.protocol.values import ValueFields
 
-MAX_ANSWER_BYTES = 32 * 2**20
-"""The largest widened answer that is read. Past it, the original search is sent instead."""
-
+_MAX_ANSWER_BYTES = 32 * 2**20
 _AGGREGATIONS = {"aggs", "aggregations"}
 _NO_FIELD = "_es_rerank_no_field_"
 
@@ -101,6 +99,14 @@ def widen(
         for name in values.keys() & _AGGREGATIONS if is_elasticsearch else ():
             changes[name] = _without_inheritance(values[name], fetched or [_NO_FIELD])
     return Widening(search.body.encode(changes), fields, reads_source, extra, added, requested)
+
+
+def max_answer_bytes(searches: Iterable[Search]) -> int:
+    """The largest widened answer that is read. Past it, the original search is sent instead.
+
+    A later page may reach beyond the window, and must not be refused where the first was not.
+    """
+    return _MAX_ANSWER_BYTES * (4 if any(search.start for search in searches) else 1)
 
 
 def _without_inheritance(aggregations: Any, fields: list[Any]) -> Any:

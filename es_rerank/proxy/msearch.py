@@ -12,7 +12,7 @@ from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipp
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
-from es_rerank.protocol.widening import MAX_ANSWER_BYTES
+from es_rerank.protocol.widening import max_answer_bytes
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.messages import Call, Reply
 from es_rerank.proxy.reranking import Plan, Reranking, never_fatal
@@ -91,7 +91,8 @@ class MsearchEndpoint:
         """Gives each search its response: to the widened form while it has a plan."""
         body = join_items(lead, (search.widened for search in searches))
         widened = call.without({"filter_path", "pretty"}).with_body(body)
-        reply = await self.upstream.fetch(widened, MAX_ANSWER_BYTES)
+        limit = max_answer_bytes(search.plan.search for search in searches if search.plan)
+        reply = await self.upstream.fetch(widened, limit)
         try:
             members = decode_members(reply.body)
             responses = decode_elements(members["responses"])

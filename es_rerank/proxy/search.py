@@ -10,7 +10,7 @@ from es_rerank.protocol.outcome import KeepEngineOrder
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
-from es_rerank.protocol.widening import MAX_ANSWER_BYTES, PAGE_PARAMS
+from es_rerank.protocol.widening import PAGE_PARAMS, max_answer_bytes
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.reranking import Reranking, never_fatal
@@ -42,7 +42,7 @@ class SearchEndpoint:
         plan = await self.reranking.plan(call, index, params, body)
         widened = call.without(PAGE_PARAMS).with_body(plan.widening.body)
         with self.reranking.attempt(plan):
-            reply = await self.upstream.fetch(widened, MAX_ANSWER_BYTES)
+            reply = await self.upstream.fetch(widened, max_answer_bytes([plan.search]))
             page, outcome = await self.reranking.page(plan, reply.body)
             add_to_took(page, time.perf_counter() - start - reply.seconds)
             rendered = presentation.render(page, keep_empty=self.upstream.is_elasticsearch)

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import Lock
 from typing import Self
 
 import numpy as np
 import Stemmer
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from es_rerank.ranking.arrays import Floats, Indices
@@ -16,6 +18,7 @@ from es_rerank.ranking.arrays import Floats, Indices
 # Scripts that are written without spaces: Thai, kana, Han and Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_CACHED_TERMS = 2_000_000
 _WORD = re.compile(r"\w+")
 _STOP_WORDS = frozenset(
     """a an and are as at be but by for from has have how if in into is it no not of on or such
@@ -35,7 +38,7 @@ def terms(text: str) -> list[str]:
     return found + [_stem(word) for word in _WORD.findall(text) if word not in _STOP_WORDS]
 
 
-@lru_cache(maxsize=4096)
+@cached(LRUCache(_CACHED_TERMS, lambda entry: len(entry[0]) + 20), lock=Lock())
 def term_counts(text: str) -> tuple[NDArray[np.int64], Floats]:
     """The hash of each distinct term, and how often it occurs."""
     counts = Counter(terms(text))

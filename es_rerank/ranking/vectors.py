@@ -60,6 +60,11 @@ class DocumentVectors:
         """(n,) for each document's best passage, so that an answer deep inside it counts."""
         return np.maximum.reduceat(self.passages @ query, self.passage_starts)
 
+    def chunks_of(self, document: int) -> Floats:
+        """(chunks, d), and empty for a document that was read in one piece."""
+        start, end = np.append(self.passage_starts, len(self.passages))[document : document + 2]
+        return self.passages[start + 1 : end]
+
 
 def unit(vectors: Floats) -> Floats:
     """Scaled to length 1 along the last axis. What is only rounding noise stays near zero."""

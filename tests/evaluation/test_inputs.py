@@ -50,6 +50,8 @@ def test_any_query_survives_a_csv_writer(file, query, separator):
         ("query,doc,grade\na,,1\n", "line 2.*document is missing"),
         ("query,doc,grade\nred, shoes,b,1\n", "line 2.*more cells"),
         ('query,doc,grade\n"open,b,1\n', "line 2"),
+        ("query,doc,stars\na,b,0\n", "'stars' the grade"),
+        ("id,query,item,grade\n1,a,b,0\n", "doc_id"),
         ("query,doc,grade\n", "no judgments"),
         ("red shoes,b,1\n", "line 1.*header"),
         ("query,doc\ncafé,1".encode("cp1252"), "UTF-8"),
@@ -68,7 +70,7 @@ def test_unclear_judgments_name_their_fault(file, content, message):
         ("q.tsv", "1\tred shoes\r\n", {"1": "red shoes"}),
         ("q.csv", "id,text\n1,red shoes\n", {"1": "red shoes"}),
         ("q.txt", "red, or blue\nboots\n", {"red, or blue": "red, or blue", "boots": "boots"}),
-        ("q.txt", "boots\nsearch\n", {"boots": "boots", "search": "search"}),
+        ("q.txt", "a\nsearch, b\n", {"a": "a", "search, b": "search, b"}),
     ],
 )
 def test_queries(file, name, content, expected):

@@ -92,4 +92,4 @@ def test_warm_and_serve_agree_on_the_model_for_each_language(engine, new_index, 
         for query, first in [("一只犬", "6"), ("a saddle for a bike", "4")]:
             ours = proxy.search(index, {"query": {"match": {"text": query}}})
             assert (ours.outcome.split(";")[0], ours.ids[0]) == ("applied", first)
-    assert stored(cache) == len(HELP + chinese)
+    assert stored(cache) == 2 * len(HELP) + len(chinese)

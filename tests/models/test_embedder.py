@@ -160,6 +160,8 @@ print({{"torch", "huggingface_hub"}} & set(sys.modules))
         ),
         ("café", "A small café on the corner", True),
         ("earbuds", "Bose QuietComfort earbuds. Organic quinoa granola", True),
+        ("CO\u2082 \ufb02ow in Hawai\u02bbi, ph\u1edf", "Carbon dioxide from the volcano", True),
+        ("phone", "The new phone is here. 这款新手机今天开始在全国各地的商店里销售", False),
         ("iphone 价格", "The price of the phone", False),
         ("chaussures", "Ces chaussures légères conviennent aux longues randonnées", False),
         ("iphone", "Новый телефон поступил в продажу", False),

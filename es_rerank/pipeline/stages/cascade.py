@@ -2,11 +2,12 @@
 
 from itertools import takewhile
 
+import msgspec
 import numpy as np
 
 from es_rerank.pipeline.stages.listwise import AnyListwise
-from es_rerank.pipeline.stages.pairwise import AnyPairwise
-from es_rerank.pipeline.stages.pointwise import AnySignal
+from es_rerank.pipeline.stages.pairwise import AnyPairwise, Rrf, Vote
+from es_rerank.pipeline.stages.pointwise import AnySignal, Engine, Signal
 from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight
 from es_rerank.pipeline.window import Window
 from es_rerank.ranking.arrays import Floats
@@ -25,7 +26,7 @@ class CrossEncoder(Stage, frozen=True):
 
     def apply(self, window: Window, scores: Floats) -> Floats:
         best = best_first(scores)[: max(self.top - window.hits_above, 0)]
-        texts, known = [window.texts[at] for at in best], window.pairs.known
+        texts, known = [window.passage(at) for at in best], window.pairs.known
         window.pairs.wanted += [text for text in texts if text not in known]
         # If time ran out, as many of the best as were scored.
         logits = np.array([known[text] for text in takewhile(known.__contains__, texts)])
@@ -43,6 +44,9 @@ class Prune(Stage, frozen=True):
     stages: tuple[AnySignal | AnyPairwise | AnyListwise | CrossEncoder, ...]
     keep: Count = 100
 
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "stages", grounded(self.stages))
+
     def apply(self, window: Window, scores: Floats) -> Floats:
         best = np.sort(best_first(scores)[: max(self.keep, 2)])
         kept, rescored = window.take(best), np.zeros(len(best))
@@ -54,3 +58,9 @@ class Prune(Stage, frozen=True):
 
 
 AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune
+
+
+def grounded(stages: tuple[AnyStage, ...]) -> tuple[AnyStage, ...]:
+    """A first stage that only reshapes scores is given the engine's to start from."""
+    is_grounded = not stages or isinstance(stages[0], Signal | Vote | Rrf | CrossEncoder)
+    return stages if is_grounded else (Engine(), *stages)

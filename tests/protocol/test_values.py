@@ -1,0 +1,29 @@
+import math
+from datetime import date
+
+import numpy as np
+import pytest
+
+from es_rerank.protocol.values import as_timestamp
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "1577923200000",
+        1577923200,
+        "2020-01-02T01:00:00+01:00",
+        "2020/01/02",
+        "20200102",
+        date(2020, 1, 2),
+        np.datetime64("2020-01-02"),
+        ["1999-01-01", None, "2020-01-02"],
+    ],
+)
+def test_dates(value):
+    assert as_timestamp(value) == 1577923200
+
+
+@pytest.mark.parametrize("value", [None, [], "01/02/2020", "soon", {"gte": 1}, True])
+def test_unclear_dates_are_unknown(value):
+    assert math.isnan(as_timestamp(value))
