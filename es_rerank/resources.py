@@ -38,7 +38,9 @@ def open_shelf(settings: Settings) -> Shelf:
 @asynccontextmanager
 async def open_reranker(settings: Settings) -> AsyncIterator[Reranker]:
     with closing(open_store(settings)) as store:
-        reranker = Reranker(store, open_shelf(settings), settings.threads)
+        reranker = Reranker(
+            store, open_shelf(settings), settings.threads, settings.memory_max_mb * 10**6
+        )
         try:
             yield reranker
         finally:

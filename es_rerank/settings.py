@@ -63,6 +63,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         default_factory=lambda: platformdirs.user_cache_dir("es_rerank")
     )
     store_max_mb: Positive = 10_000
+    memory_max_mb: Annotated[int, msgspec.Meta(ge=0)] = 128
     indices: dict[str, IndexSettings] = {}
     pipelines: dict[PipelineName, Pipeline] = {}
 

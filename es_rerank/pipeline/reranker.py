@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar, TypeVarTuple
 
 from es_rerank.errors import Problem
@@ -56,10 +56,13 @@ class Job:
 
 
 class Reranker:
-    def __init__(self, store: VectorStore, shelf: Shelf, threads: int) -> None:
+    def __init__(
+        self, store: VectorStore, shelf: Shelf, threads: int, memory_bytes: int = 0
+    ) -> None:
         self._shelf = shelf
-        self._store = store
-        self._threads = threads
+        self._new_supply = partial(
+            VectorSupply, store=store, threads=threads, memory_bytes=memory_bytes
+        )
         self._supplies: dict[Embedder, VectorSupply] = {}
         self._pool = ThreadPoolExecutor(threads, "rank")
         self._pair_pool = ThreadPoolExecutor(threads, "cross-encode")
@@ -166,7 +169,7 @@ class Reranker:
 
     def _supply(self, embedder: Embedder) -> VectorSupply:
         if embedder not in self._supplies:
-            self._supplies[embedder] = VectorSupply(embedder, self._store, self._threads)
+            self._supplies[embedder] = self._new_supply(embedder)
         return self._supplies[embedder]
 
     def _run(self, work: Callable[[*Args], T], *arguments: *Args) -> asyncio.Future[T]:

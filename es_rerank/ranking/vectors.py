@@ -8,6 +8,9 @@ import numpy as np
 
 from es_rerank.ranking.arrays import Bits, Floats, Indices
 
+# Sixteen-bit fixed point is finer than float16 for unit vectors, and far quicker to read.
+_ONE = 32_767
+
 
 @dataclass(frozen=True, slots=True)
 class TextVectors:
@@ -29,8 +32,8 @@ class TextVectors:
         return np.asarray(self.passages[0])
 
     def pack(self) -> bytes:
-        """The stored form: p in one byte, the passages as little-endian float16, the token bits."""
-        passages = self.passages.astype("<f2").tobytes()
+        """The stored form: p in one byte, the passages in fixed point, the token bits."""
+        passages = np.round(self.passages * _ONE).astype("<i2").tobytes()
         return bytes([len(self.passages)]) + passages + self.tokens.tobytes()
 
 
@@ -47,10 +50,10 @@ class DocumentVectors:
     def unpack(cls, packed: Sequence[bytes], dimensions: int) -> Self:
         width = -(-dimensions // 8)
         split = [(memoryview(each), 1 + each[0] * 2 * dimensions) for each in packed]
-        passages = np.frombuffer(b"".join([each[1:at] for each, at in split]), dtype="<f2")
+        passages = np.frombuffer(b"".join([each[1:at] for each, at in split]), dtype="<i2")
         tokens = np.frombuffer(b"".join([each[at:] for each, at in split]), dtype=np.uint8)
         return cls(
-            passages.reshape(-1, dimensions).astype(np.float64),
+            passages.reshape(-1, dimensions) * (1 / _ONE),
             _starts([each[0] for each in packed]),
             tokens.reshape(-1, width),
             _starts([(len(each) - at) // width for each, at in split]),

@@ -53,14 +53,14 @@ def test_maxsim_on_stored_bits_is_the_definition_on_signs(generator, documents, 
     texts = [
         generator.normal(size=(generator.integers(1, 20), dimensions)) for _ in range(documents)
     ]
-    packed = [TextVectors(text[:3], sign_bits(text), weights).pack() for text in texts]
+    packed = [TextVectors(unit(text[:3]), sign_bits(text), weights).pack() for text in texts]
     stored = DocumentVectors.unpack(packed, dimensions)
 
     best = [(np.sign(query) @ np.sign(text).T).max(axis=1) / dimensions for text in texts]
     found = maxsim(sign_bits(query), weights, stored.tokens, stored.token_starts, dimensions)
     assert found == pytest.approx(np.average(best, axis=1, weights=weights))
-    cosines = [(text[:3] @ unit(query[0])).max() for text in texts]
-    assert stored.best_cosines(unit(query[0])) == pytest.approx(cosines, abs=0.01)
+    cosines = [(unit(text[:3]) @ unit(query[0])).max() for text in texts]
+    assert stored.best_cosines(unit(query[0])) == pytest.approx(cosines, abs=1e-4)
 
 
 @given(generators, st.integers(2, 30), st.floats(0, 0.95))
