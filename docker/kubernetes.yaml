@@ -51,7 +51,7 @@ spec:
               memory: 512Mi
               ephemeral-storage: 3Gi
             limits:
-              memory: 1Gi
+              memory: 2Gi
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

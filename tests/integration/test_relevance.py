@@ -150,7 +150,7 @@ def products(new_index):
         ),
     ],
 )
-@pytest.mark.parametrize("pipeline", ["default", "best", "auto", "diverse"])
+@pytest.mark.parametrize("pipeline", ["default", "best", "auto", "diverse", "lexical"])
 def test_searches_that_the_model_cannot_help_are_left_alone(
     engine, proxy, products, query, reason, pipeline
 ):

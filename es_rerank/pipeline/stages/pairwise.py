@@ -26,7 +26,7 @@ class Feedback(Stage, frozen=True):
 
 
 class TermFeedback(Stage, frozen=True):
-    needs = Need.NOTHING
+    needs = Need.WORDS
     weight: Weight = 0.6
     temperature: Positive = 1.0
 

@@ -38,7 +38,7 @@ class Engine(Signal, frozen=True):
 
 
 class Bm25(Signal, frozen=True):
-    needs = Need.NOTHING
+    needs = Need.WORDS
     k1: Annotated[float, msgspec.Meta(ge=0, le=100)] = 1.2
     b: Share = 0.75
     smoothing: Annotated[float, msgspec.Meta(ge=0, le=1e6)] = 200.0

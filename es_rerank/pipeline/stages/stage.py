@@ -23,6 +23,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 
 class Need(Flag):
     NOTHING = 0
+    WORDS = auto()
     EMBEDDER = auto()
     VECTORS = auto()
     """A vector for the query and each hit: the embedder's, or those that the index holds."""
