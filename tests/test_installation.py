@@ -66,7 +66,7 @@ def test_the_demo_compares_serves_and_cleans_up(command, new_cache, tmp_path):
     env = environment(new_cache(), TMPDIR="/tmp")
     with started([*command, "demo", "--port", "0"], ready, env, tmp_path) as (process, log, found):
         proxy, engine, suggested = found.groups()
-        assert len(re.findall(r"Before: .* After: (?s:.*?)X-Rerank: applied", log.read_text())) == 4
+        assert len(re.findall(r"Before: .* After: (?s:.*?)X-Rerank: applied", log.read_text())) == 3
         examples = [suggested, *code_blocks("sh", starting="curl")]
         assert Client(proxy).get("/docstrings/_search?q=zip+file").outcome.startswith("applied")
         for example in examples if shutil.which("curl") else ():

@@ -21,7 +21,6 @@ from es_rerank.settings import load_settings
 
 INDEX = "docstrings"
 QUERIES = (
-    "delete a folder and everything in it",
     "run a shell command and get its output",
     "measure how long a piece of code takes",
     "pick a random item from a list",
