@@ -71,8 +71,4 @@ async def _report_if_unreachable(upstream: Upstream) -> None:
     try:
         await upstream.fetch(Call("HEAD", "/", "", Headers()))
     except EngineUnreachable as error:
-        log.warning(
-            "Cannot reach the engine at %s: %s. Requests will get a 502 until it answers.",
-            upstream.address,
-            error.cause,
-        )
+        log.warning("%s. Requests will get a 502 until it answers.", upstream.complaint(error))

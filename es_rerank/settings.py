@@ -77,6 +77,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
             raise Problem(f"There is no pipeline {name!r}. Choose from: {', '.join(known)}")
         return known[name]
 
+    def window_of(self, pipeline: Pipeline) -> int:
+        return pipeline.window or self.window
+
     @property
     def standing_pipelines(self) -> list[str]:
         """Those that searches get without asking."""

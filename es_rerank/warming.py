@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 
@@ -20,7 +19,8 @@ from es_rerank.models.shelf import Readers
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.fields import TextFields
-from es_rerank.protocol.response import Hit
+from es_rerank.protocol.paths import index_path
+from es_rerank.protocol.response import Hit, Hits
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
@@ -125,17 +125,8 @@ async def _embed(
         yield
 
 
-class _Total(msgspec.Struct):
-    value: int = 0
-
-
-class _Hits(msgspec.Struct):
-    hits: list[Hit]
-    total: _Total = msgspec.field(default_factory=_Total)
-
-
 class _Page(msgspec.Struct):
-    hits: _Hits
+    hits: Hits
     shards: dict[str, Any] = msgspec.field(name="_shards")
     scroll_id: str | None = msgspec.field(name="_scroll_id", default=None)
 
@@ -154,7 +145,7 @@ async def _scroll(
         "sort": "_doc",
         "_source": list(fields.paths if fields else "*"),
     }
-    path = f"/{quote(index, safe=',*:')}/_search"
+    path = index_path(index) + "/_search"
     page = await _read_page(
         upstream, request("POST", path, f"scroll={_SCROLL_LIFE}", search), index
     )
@@ -176,7 +167,7 @@ async def _read_page(upstream: Upstream, call: Call, index: str) -> _Page:
     try:
         reply = await upstream.fetch(call)
     except EngineUnreachable as error:
-        raise Problem(f"Cannot reach the engine at {upstream.address}: {error.cause}") from None
+        raise Problem(upstream.complaint(error)) from None
     if reply.status in (401, 403):
         raise Problem(
             f"The engine refused to read {index!r} ({reply.status}). Give credentials as "

@@ -59,7 +59,7 @@ def evaluate(
             if output.is_dir() or not os.access(output.parent, os.W_OK):
                 raise Problem(f"Cannot write to {output}.")
         task = read_task(source, queries, subtopics, run_file, split)
-        depth = max(k, *(pipeline.window or settings.window for pipeline in chosen.values()))
+        depth = max(k, *map(settings.window_of, chosen.values()))
         settings, primer = with_primer(settings, chosen.values())
         if run_file or (task.run and not (index or search)):
             console.print(f"Reranking the run {task.run}.", style="dim", soft_wrap=True)

@@ -14,7 +14,6 @@ from es_rerank.evaluation.searchers import Searcher, Served
 from es_rerank.evaluation.significance import holm, paired_randomisation_test
 from es_rerank.evaluation.task import Task
 from es_rerank.pipeline.pipelines import Pipeline
-from es_rerank.pipeline.stages import Need
 from es_rerank.pipeline.stages.pointwise import Cosine
 from es_rerank.settings import Settings
 
@@ -74,10 +73,10 @@ Results = dict[str, dict[str, Served]]
 
 def with_primer(settings: Settings, pipelines: Iterable[Pipeline]) -> tuple[Settings, str | None]:
     """Settings with a pipeline that only embeds what these will need, and its name."""
-    embedding = [p for p in pipelines if Need.VECTORS in p.needs and not p.value_fields.vector]
+    embedding = [pipeline for pipeline in pipelines if pipeline.embeds_documents]
     if not embedding:
         return settings, None
-    primer = Pipeline((Cosine(),), max(each.window or settings.window for each in embedding))
+    primer = Pipeline((Cosine(),), max(map(settings.window_of, embedding)))
     return msgspec.structs.replace(
         settings, pipelines=settings.pipelines | {_PRIMER: primer}
     ), _PRIMER

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -21,8 +20,9 @@ from es_rerank.evaluation.task import Task
 from es_rerank.library import rerank_texts
 from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.options import MAX_DEADLINE_MS
+from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import QueryText
-from es_rerank.protocol.response import Hit
+from es_rerank.protocol.response import Hits
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.ranking.terms import UNSPACED_RUN
@@ -64,7 +64,7 @@ async def run_searcher(settings: Settings, task: Task, depth: int) -> AsyncItera
     async def search(query: str, pipeline: str) -> Served:
         scores = run.get(query, {})
         ids = sorted(scores, key=scores.__getitem__, reverse=True)[:depth]
-        window = ids[: settings.pipeline_named(pipeline).window or settings.window]
+        window = ids[: settings.window_of(settings.pipeline_named(pipeline))]
         start = time.perf_counter()
         ranked = await rerank_texts(
             reranker,
@@ -114,7 +114,7 @@ async def engine_searcher(
             {"X-Rerank-Deadline-Ms": str(MAX_DEADLINE_MS), "Accept-Encoding": "identity"}
         )
         session = await stack.enter_async_context(aiohttp.ClientSession(headers=headers))
-        address = f"{proxy}/{quote(index, safe=',*:')}/_search"
+        address = f"{proxy}{index_path(index)}/_search"
 
         async def search(query: str, pipeline: str) -> Served:
             body = msgspec.json.encode(_filled(template, task.queries[query]) | {"size": depth})
@@ -135,12 +135,8 @@ async def engine_searcher(
         yield search
 
 
-class _Hits(msgspec.Struct):
-    hits: list[Hit]
-
-
 class _Answer(msgspec.Struct):
-    hits: _Hits
+    hits: Hits
 
 
 @asynccontextmanager
@@ -156,7 +152,7 @@ async def _temporary_index(engine: Upstream, headers: Headers, task: Task) -> As
         finally:
             await engine.fetch(Call("DELETE", f"/{index}", "", headers))
     except EngineUnreachable as error:
-        raise Problem(f"Cannot reach the engine at {engine.address}: {error.cause}") from None
+        raise Problem(engine.complaint(error)) from None
 
 
 def _read_template(path: Path) -> dict[str, Any]:

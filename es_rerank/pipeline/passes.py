@@ -47,7 +47,7 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     parts = [(at, pipeline.parts(each)) for (at, _), each in zip(groups, windows, strict=True)]
 
     dates = [window.fields[name] for name in pipeline.value_fields.dates]
-    lacking = () if pipeline.value_fields.vector else np.flatnonzero(~ready).tolist()
+    lacking = np.flatnonzero(~ready).tolist() if pipeline.embeds_documents else ()
     return Result(
         place(window.engine_scores, pipeline.labels, parts),
         pipeline.name if isinstance(pipeline, Choice) else None,

@@ -56,6 +56,11 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         vectors = (s.field for s in self._all_stages if isinstance(s, IndexVectors))
         return ValueFields(dates, next(vectors, None))
 
+    @cached_property
+    def embeds_documents(self) -> bool:
+        """Whether it needs the model's vectors of the hits, and not the index's or none."""
+        return Need.VECTORS in self.needs and not self.value_fields.vector
+
     @property
     def _all_stages(self) -> list[Stage]:
         return [inner for stage in self.stages for inner in stage.walk()]

@@ -112,7 +112,7 @@ class Reranker:
         window = await self._with_model(job, window, left())
         if field:
             window = await self._run(from_index, window, field)
-        if field or Need.VECTORS not in needs or not window.embedder:
+        if not (pipeline.embeds_documents and window.embedder):
             yield (result := await self._run(_checked_pass, job, window))
         else:
             supply = self._supply(window.embedder)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Container
 from enum import Enum, auto
 from functools import lru_cache
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus
 
 from es_rerank.protocol.outcome import skipped
 
@@ -54,6 +54,11 @@ def route(method: str, raw_path: str) -> tuple[Endpoint, str]:
 def index_names(expression: str) -> list[str]:
     """The names and patterns that an expression asks for, without its exclusions."""
     return [name for name in expression.split(",") if not name.startswith("-")]
+
+
+def index_path(expression: str) -> str:
+    """The raw path of an index expression, for the proxy's own requests."""
+    return "/" + quote(expression, safe=",*:")
 
 
 def read_params(raw_query: str) -> dict[str, str]:

@@ -32,6 +32,17 @@ class Hit(msgspec.Struct, gc=False):
         return self.index, self.id, self.routing
 
 
+class Total(msgspec.Struct):
+    value: int = 0
+
+
+class Hits(msgspec.Struct):
+    """For the commands, which read hits without passing them on."""
+
+    hits: list[Hit]
+    total: Total = msgspec.field(default_factory=Total)
+
+
 class _Shards(msgspec.Struct):
     failed: int = 0
 

@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from cachetools import TTLCache
 
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.fields import TextFields
+from es_rerank.protocol.paths import index_path
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.settings import Settings
@@ -53,7 +53,7 @@ class FieldCatalogue:
 
     async def _look_up(self, call: Call, index: str, entry: _Entry) -> None:
         # Unlike the mapping, field capabilities are open to anyone who may search the index.
-        path = f"/{quote(index or '_all', safe=',*:')}/_field_caps"
+        path = index_path(index or "_all") + "/_field_caps"
         lasts = _RETRY_SECONDS
         with suppress(EngineUnreachable, *UNREADABLE):
             reply = await self._upstream.fetch(call.get(path, "fields=*&ignore_unavailable=true"))

@@ -80,7 +80,7 @@ class Reranking:
             raise bad_request(str(problem)) from None
         if not pipeline.stages:
             raise skipped("pipeline_off")
-        window = _first(options.window, pipeline.window, settings.window)
+        window = options.window or settings.window_of(pipeline)
         deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
         return Request(name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options)
 

@@ -85,6 +85,10 @@ class Upstream:
         seconds = time.perf_counter() - start
         return Reply(response.status, end_to_end(response.headers), b"".join(chunks), seconds)
 
+    def complaint(self, error: EngineUnreachable) -> str:
+        """For the operator, who unlike a caller may be told the engine's address."""
+        return f"Cannot reach the engine at {self.address}: {error.cause}"
+
     async def aclose(self) -> None:
         await self._session.close()
 
