@@ -13,11 +13,10 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from yarl import URL
-
 from es_rerank.demo.indexing import beir_mapping, create_index
 from es_rerank.demo.node import install_opensearch, running_node
 from es_rerank.proxy.upstream import Upstream
+from es_rerank.settings import Settings
 
 COMMAND = [sys.executable, "-m", "es_rerank"]
 
@@ -62,7 +61,7 @@ async def indexed(documents: Mapping[str, Any]) -> AsyncIterator[tuple[str, str]
     """The URL of a new local OpenSearch, and the name of an index of the documents on it."""
     async with running_node(await install_opensearch()) as url:
         index = f"benchmark-{uuid.uuid4().hex}"
-        async with aclosing(Upstream(URL(url))) as engine:
+        async with aclosing(Upstream(Settings(upstream=url))) as engine:
             await create_index(engine, index, beir_mapping("english"), documents)
         yield url, index
 

@@ -1,22 +1,41 @@
-"""Building the running proxy from its settings, and taking it down again."""
+"""Building the running proxy from its settings, changing them, and taking it down again."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from es_rerank import metrics
 from es_rerank.errors import Problem
+from es_rerank.pipeline.reranker import Reranker
+from es_rerank.protocol.errors import HttpError
+from es_rerank.proxy.catalogue import FieldCatalogue
+from es_rerank.proxy.lending import CertificateIsAUser
 from es_rerank.proxy.messages import Call, Headers
+from es_rerank.proxy.own import OwnEndpoints
+from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.server import Proxy
-from es_rerank.proxy.upstream import MAX_HEADER_BYTES, EngineUnreachable, Upstream
-from es_rerank.resources import open_reranker
+from es_rerank.proxy.tls import listening_context, load_certificate
+from es_rerank.proxy.upstream import MAX_HEADER_BYTES, Upstream
+from es_rerank.proxy.writes import WriteFollower
+from es_rerank.resources import open_ledger, open_reranker
 from es_rerank.settings import Settings
+from es_rerank.storage.ledger import LedgerClerk
+from es_rerank.storage.orders import PageOrders
 
-_SHUTDOWN_SECONDS = 10
+FINISH_SECONDS = 25
+"""For requests that are under way at a stop. Kubernetes allows 30 in all by default."""
+
+_BACKLOG = 4096
 
 log = logging.getLogger(__name__)
 
@@ -26,23 +45,108 @@ http_log = logging.getLogger("es_rerank.http")
 http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
 
 
-@asynccontextmanager
-async def serving(settings: Settings) -> AsyncIterator[str]:
-    """Yields the proxy's URL once its models have loaded. It takes requests before that."""
-    url = settings.upstream_url()
-    if url.user or url.password:
-        raise Problem(
-            "Take the credentials out of `upstream`. The proxy has none of its own: "
-            "each caller's are passed on."
-        )
-    async with AsyncExitStack() as stack:
-        upstream = Upstream(url, settings.upstream_ca)
-        stack.push_async_callback(upstream.aclose)
-        reranker = await stack.enter_async_context(open_reranker(settings))
+@dataclass(frozen=True)
+class Crew:
+    """What a worker shares with the others."""
 
-        proxy = Proxy(settings, upstream, reranker)
+    sockets: Sequence[socket.socket]
+    folder: Path
+    on_reload: Callable[[], None]
+    """Tells the others that this one was asked to reload."""
+    is_replacement: bool = False
+    """The others are serving, so this one takes no request until it is ready."""
+
+
+class App:
+    def __init__(
+        self,
+        settings: Settings,
+        reread: Callable[[], Settings],
+        upstream: Upstream,
+        reranker: Reranker,
+        orders: PageOrders,
+        crew: Crew | None,
+    ) -> None:
+        self.url = ""
+        self.tls = listening_context(settings)
+        self._settings = settings
+        self._reread = reread
+        self._upstream = upstream
+        self._reranker = reranker
+        self._crew = crew
+        self._reloading = asyncio.Lock()
+        self._catalogue = FieldCatalogue(upstream, settings)
+        self._reranking = Reranking(settings, reranker, upstream, self._catalogue, orders)
+        self.writes = WriteFollower(settings, upstream, self._catalogue, reranker.models)
+        self.own = OwnEndpoints(settings, self._reload_everywhere)
+        self.proxy = Proxy(upstream, self._reranking, self.writes, self.own)
+
+    async def load_models(self, settings: Settings) -> None:
+        """A model server that is down is no reason to refuse searches."""
+        for name in settings.standing_pipelines:
+            await self._reranker.models.load(settings.pipeline_named(name), needs_servers=False)
+
+    async def reload(self) -> None:
+        """Raises Problem, and changes nothing, if the new settings are bad."""
+        async with self._reloading:
+            try:
+                settings = self._settings.succeeded_by(self._reread())
+                require_no_credentials(settings)
+                listening_context(settings)
+                await self.load_models(settings)
+                self._upstream.configure(settings)
+            except Problem as problem:
+                metrics.reloads("refused").inc()
+                log.error("The settings are unchanged. %s", problem)
+                raise
+            if self.tls:
+                load_certificate(self.tls, settings)
+            self._settings = self._catalogue.settings = self._reranking.settings = settings
+            self.writes.settings = self.own.settings = settings
+            metrics.reloads("applied").inc()
+            log.info("The settings have been reloaded.")
+
+    async def drain(self, sites: Sequence[web.BaseSite]) -> None:
+        """Turns load balancers away, then new connections, and lets requests finish."""
+        was_ready, self.own.status = self.own.status == "ok", "draining"
+        if was_ready:
+            metrics.workers_ready.dec()
+            await asyncio.sleep(self._settings.drain_seconds)
+        for site in sites:
+            await site.stop()
+        give_up = time.monotonic() + FINISH_SECONDS
+        await asyncio.sleep(0.05)  # For a request whose connection has just been accepted.
+        while self.proxy.in_flight and time.monotonic() < give_up:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    async def _reload_everywhere(self) -> None:
+        await self.reload()
+        if self._crew:
+            self._crew.on_reload()
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings, reread: Callable[[], Settings] | None = None, crew: Crew | None = None
+) -> AsyncIterator[App]:
+    """Yields the proxy once its models have loaded. It takes requests before that."""
+    require_no_credentials(settings)
+    async with AsyncExitStack() as stack:
+        upstream = await stack.enter_async_context(aclosing(Upstream(settings, serves_others=True)))
+        reranker = await stack.enter_async_context(open_reranker(settings))
+        ledger = open_ledger(settings, crew.folder if crew else None)
+        clerk = await stack.enter_async_context(aclosing(LedgerClerk(ledger))) if ledger else None
+        app = App(
+            settings, reread or (lambda: settings), upstream, reranker, PageOrders(clerk), crew
+        )
+        stack.callback(app.writes.close)
+        if crew and crew.is_replacement:
+            await app.load_models(settings)
+
+        sockets = crew.sockets if crew else listen(settings)
+        app.url = url_of(settings, sockets)
         server = web.Server(
-            proxy.handle,
+            app.proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
             logger=http_log,
@@ -50,25 +154,67 @@ async def serving(settings: Settings) -> AsyncIterator[str]:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
-        runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_SECONDS)
+        runner = web.ServerRunner(server, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-        except OSError as error:
-            place = f"{settings.host}:{settings.port}"
-            raise Problem(f"Cannot listen on {place}: {error.strerror}") from None
-        stack.callback(asyncio.create_task(_report_if_unreachable(upstream)).cancel)
+        sites = [web.SockSite(runner, s, ssl_context=app.tls, backlog=_BACKLOG) for s in sockets]
+        for site in sites:
+            await site.start()
+        stack.push_async_callback(app.drain, sites)
+        stack.callback(asyncio.create_task(_look_at_the_engine(upstream)).cancel)
 
-        for name in settings.standing_pipelines:
-            await reranker.load_models(settings.pipeline_named(name))
-        proxy.is_ready = True
-        yield str(URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1]))
+        await app.load_models(settings)
+        app.own.status = "ok"
+        metrics.workers_ready.inc()
+        yield app
 
 
-async def _report_if_unreachable(upstream: Upstream) -> None:
-    """Not fatal: beside an engine that is still starting, the proxy should wait for it."""
+def for_one_command(settings: Settings) -> Settings:
+    """For a proxy that a command starts on loopback, and sends its own searches through."""
+    nodes = tuple(str(url.with_user(None)) for url in settings.upstream_urls())
+    return msgspec.structs.replace(
+        settings,
+        upstream=nodes,
+        host="127.0.0.1",
+        port=0,
+        workers=1,
+        tls_cert=None,
+        drain_seconds=0,
+        access_log=False,
+    )
+
+
+def listen(settings: Settings) -> list[socket.socket]:
+    sockets, port = list[socket.socket](), settings.port
     try:
-        await upstream.fetch(Call("HEAD", "/", "", Headers()))
-    except EngineUnreachable as error:
-        log.warning("%s. Requests will get a 502 until it answers.", upstream.complaint(error))
+        found = socket.getaddrinfo(settings.host, port, type=socket.SOCK_STREAM)
+        for family, host in dict.fromkeys((family, address[0]) for family, *_, address in found):
+            sockets.append(socket.create_server((host, port), family=family, backlog=_BACKLOG))
+            port = sockets[0].getsockname()[1]
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise Problem(f"Cannot listen on {settings.host}:{port}: {cause}") from None
+    return sockets
+
+
+def url_of(settings: Settings, sockets: Sequence[socket.socket]) -> str:
+    scheme = "https" if settings.tls_cert else "http"
+    return str(URL.build(scheme=scheme, host=settings.host, port=sockets[0].getsockname()[1]))
+
+
+def require_no_credentials(settings: Settings) -> None:
+    if any(url.user or url.password for url in settings.upstream_urls()):
+        raise Problem(
+            "Take the credentials out of `upstream`. The proxy has none of its own: "
+            "each caller's are passed on."
+        )
+
+
+async def _look_at_the_engine(upstream: Upstream) -> None:
+    """A node that is down is logged, and not fatal: it may still be starting."""
+    try:
+        await upstream.fetch(Call("HEAD", "/", "", Headers(), is_read=True))
+    except CertificateIsAUser as error:
+        log.error("%s", error)
+    except HttpError:
+        pass

@@ -155,13 +155,13 @@ async def rerank_texts(
         if not pipeline.stages:
             raise skipped("pipeline_off")
         safeguards.check_query(query)
-        await reranker.load_models(pipeline)
+        await reranker.models.load(pipeline)
         result = await reranker.rank(reranker.begin(pipeline, query, _NO_DEADLINE_SECONDS), window)
+        if result.fallback and isinstance(result.fallback.__cause__, Problem):
+            raise result.fallback.__cause__
         order, final = given[result.ranking.order], result.ranking.scores
         outcome = result.outcome(name, len(texts))
     except KeepEngineOrder as reason:
-        if isinstance(reason.__cause__, Problem):
-            raise reason.__cause__ from None
         outcome = reason.outcome
     ranked = zip(order.tolist(), final.tolist(), strict=True)
     return Reranked((Ranked(at, score, texts[at]) for at, score in ranked), outcome)

@@ -1,17 +1,20 @@
 """Settings: defaults, then one TOML file, then `ES_RERANK_*` variables, then flags."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 import platformdirs
 from yarl import URL
 
 from es_rerank.errors import Problem
-from es_rerank.models.embedder import MAX_CHUNKS
+from es_rerank.logs import LogFormat
+from es_rerank.models.kinds import MAX_CHUNKS
+from es_rerank.models.remote import EmbeddingApi, RerankApi
 from es_rerank.models.source import Pooling
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import BUILT_IN
@@ -26,8 +29,21 @@ ENV_PREFIX = "ES_RERANK_"
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
+HttpUrl = Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+\S*\Z")]
+# Each is sent in a header.
+Key = Annotated[str, msgspec.Meta(pattern=r"^[ -~]+\Z")]
+Token = Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
 # A pipeline's name is sent in a header.
 PipelineName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.-]+\Z")]
+
+
+RELOADABLE = frozenset(
+    """access_log admin_token also_rerank deadline_ms drain_seconds embed_writes indices
+    max_body_mb pipeline pipelines tls_cert tls_key upstream upstream_ca upstream_cert upstream_key
+    upstream_timeout_ms window""".split()
+)
+_NEEDED_BY = {"tls_key": "tls_cert", "tls_client_ca": "tls_cert", "upstream_key": "upstream_cert"}
 
 
 def _usable_cores() -> int:
@@ -42,14 +58,29 @@ class IndexSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    upstream: str = ""
+    upstream: str | tuple[str, ...] = ""
     upstream_ca: Text | None = None
+    upstream_cert: Text | None = None
+    upstream_key: Text | None = None
+    upstream_timeout_ms: Positive = 30_000
+
     host: Text = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 9280
+    workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
+    tls_cert: Text | None = None
+    tls_key: Text | None = None
+    tls_client_ca: Text | None = None
+    admin_token: Token | None = None
+    max_body_mb: Positive = 32
+    drain_seconds: Seconds = 0
+    log_format: LogFormat = "auto"
+    access_log: bool = False
+
     pipeline: str = "default"
     window: WindowSize = 100
     deadline_ms: DeadlineMs = 200
     also_rerank: tuple[OptIn, ...] = ()
+
     model: Text = "sentence-transformers/all-MiniLM-L6-v2"
     query_prompt: str | None = None
     document_prompt: str | None = None
@@ -59,17 +90,33 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     cross_encoder: Text = "cross-encoder/ms-marco-MiniLM-L6-v2"
     multilingual_cross_encoder: str = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
     threads: Positive = msgspec.field(default_factory=_usable_cores)
+    device: Text = "auto"
+    model_url: HttpUrl | None = None
+    model_api: EmbeddingApi = "tei"
+    model_key: Key | None = None
+    cross_encoder_url: HttpUrl | None = None
+    cross_encoder_api: RerankApi = "tei"
+    cross_encoder_key: Key | None = None
+
     cache_dir: Text = msgspec.field(
         default_factory=lambda: platformdirs.user_cache_dir("es_rerank")
     )
+    redis: Text | None = None
     store_max_mb: Positive = 10_000
     memory_max_mb: Annotated[int, msgspec.Meta(ge=0)] = 128
+    cache_seconds: Seconds = 600
+    embed_writes: bool = False
+
     indices: dict[str, IndexSettings] = {}
     pipelines: dict[PipelineName, Pipeline] = {}
 
     @property
     def cache(self) -> Path:
         return Path(self.cache_dir).expanduser()
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * 2**20
 
     def pipeline_named(self, name: str) -> Pipeline:
         known = BUILT_IN | self.pipelines
@@ -96,17 +143,34 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
                 return section
         return IndexSettings()
 
-    def upstream_url(self) -> URL:
+    def upstream_urls(self) -> list[URL]:
+        """One for each node. Commands take their credentials from the first."""
         if not self.upstream:
             raise Problem("Say where the engine is: --upstream http://localhost:9200")
-        try:
-            url = URL(self.upstream)
-        except ValueError:
-            url = URL()
-        if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
-            # The value is not repeated, as it may hold a password.
-            raise Problem("The setting `upstream` must be a URL such as http://localhost:9200")
-        return url
+        listed = self.upstream if isinstance(self.upstream, str) else ",".join(self.upstream)
+        # A password may hold a comma too.
+        return [_node_url(each) for each in re.split(r"\s*,\s*(?=https?://)", listed.strip())]
+
+    def succeeded_by(self, newer: Self) -> Self:
+        """The newer settings, if a running proxy can change over to them."""
+        changed = {n for n in self.__struct_fields__ if getattr(self, n) != getattr(newer, n)}
+        fixed = changed - RELOADABLE
+        if bool(self.tls_cert) != bool(newer.tls_cert):
+            fixed.add("tls_cert")
+        if fixed:
+            raise Problem(f"It takes a restart to change {', '.join(sorted(fixed))}.")
+        return newer
+
+
+def _node_url(text: str) -> URL:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        # The value is not repeated, as it may hold a password.
+        raise Problem("The setting `upstream` must be a URL such as http://localhost:9200")
+    return url
 
 
 def load_settings(config: Path | None, environment: Mapping[str, str], **flags: Any) -> Settings:
@@ -125,6 +189,9 @@ def load_settings(config: Path | None, environment: Mapping[str, str], **flags: 
     settings = _convert(values, Settings, "the settings")
     for name in settings.standing_pipelines:
         settings.pipeline_named(name)
+    for name, needed in _NEEDED_BY.items():
+        if getattr(settings, name) and not getattr(settings, needed):
+            raise Problem(f"The setting `{name}` is of no use without `{needed}`.")
     return settings
 
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from es_rerank.models.embedder import Embedder
+from es_rerank.models.embedder import LocalEmbedder
 from es_rerank.settings import Settings
 
 settings.register_profile(
@@ -22,7 +22,7 @@ def model_cache():
 
 @pytest.fixture(scope="session")
 def embedder(model_cache):
-    return Embedder(Settings().model, model_cache)
+    return LocalEmbedder(Settings().model, model_cache)
 
 
 @pytest.fixture(scope="session")

@@ -67,4 +67,4 @@ def test_deployment_files_set_valid_variables():
         compose["services"]["proxy"]["environment"],
         {variable["name"]: variable["value"] for variable in sidecar["env"]},
     ):
-        assert load_settings(None, variables).upstream_url().port == 9200
+        assert load_settings(None, variables).upstream_urls()[0].port == 9200

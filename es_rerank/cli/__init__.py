@@ -13,7 +13,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def main() -> None:
     import typer
 
-    from es_rerank.cli import demo, evaluate, serve, warm
+    from es_rerank.cli import check, demo, evaluate, serve, warm
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A query may not fit the terminal's encoding.
@@ -23,7 +23,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for command in (serve.serve, warm.warm, demo.demo):
+    for command in (serve.serve, check.check, warm.warm, demo.demo):
         app.command()(command)
     app.command("eval")(evaluate.evaluate)
     app(prog_name="es-rerank")

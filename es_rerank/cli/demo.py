@@ -41,12 +41,12 @@ async def _demo(port: int | None) -> None:
     async with AsyncExitStack() as stack:
         console.print("Starting OpenSearch. The first run downloads it, and a JDK.")
         engine = await stack.enter_async_context(running_node(await install_opensearch()))
-        settings = msgspec.structs.replace(settings, upstream=engine)
-        proxy = await stack.enter_async_context(serving(settings))
+        settings = msgspec.structs.replace(settings, upstream=engine, workers=1)
+        proxy = (await stack.enter_async_context(serving(settings))).url
 
         documents = {document["title"]: document for document in docstrings()}
         console.print(f"Indexing {len(documents)} docstrings of Python's standard library.")
-        async with aclosing(Upstream(settings.upstream_url())) as upstream:
+        async with aclosing(Upstream(settings)) as upstream:
             await create_index(upstream, INDEX, mapping(INDEX), documents)
         await warm_with_progress(settings, INDEX)
 

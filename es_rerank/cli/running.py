@@ -1,7 +1,6 @@
 """What the commands share: their options, and how they run and stop."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -13,9 +12,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from es_rerank.errors import Problem
+from es_rerank.logs import configure_logs
 
 UpstreamOption = Annotated[
-    str | None, typer.Option(metavar="URL", help="The engine, such as http://localhost:9200.")
+    str | None,
+    typer.Option(
+        metavar="URL", help="The engine, such as http://localhost:9200. Commas part nodes."
+    ),
 ]
 PortOption = Annotated[
     int | None, typer.Option(help="Where to listen: 9280 by default, any free port with 0.")
@@ -31,8 +34,7 @@ console = Console(markup=False, highlight=False, emoji=False)
 
 def run(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     """Runs until the command ends (True) or a signal stops it (False), after its clean-up."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
-    logging.getLogger("es_rerank").setLevel(logging.INFO)
+    configure_logs("text")
     try:
         return uvloop.run(_until_signal(command))
     except Problem as problem:

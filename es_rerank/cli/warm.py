@@ -42,7 +42,7 @@ async def warm_with_progress(settings: Settings, index: str, api_key: str | None
     progress = progress_bar("Embedding", console=console)
     task = progress.add_task("")
 
-    def show(tally: warming.Tally) -> None:
+    def show(tally: warming.Progress) -> None:
         progress.update(task, total=tally.total, completed=tally.seen)
         progress.start()
 

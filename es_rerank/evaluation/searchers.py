@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from es_rerank.app import serving
+from es_rerank.app import for_one_command, serving
 from es_rerank.demo.indexing import beir_mapping, create_index
 from es_rerank.errors import Problem
 from es_rerank.evaluation.inputs import read_corpus, read_run
@@ -101,14 +101,12 @@ async def engine_searcher(
 
             node = await stack.enter_async_context(running_node(await install_opensearch()))
             settings = msgspec.structs.replace(settings, upstream=node)
-        url = settings.upstream_url()
-        headers = command_headers(url, api_key)
+        headers = command_headers(settings.upstream_urls()[0], api_key)
         if not index:
-            engine = Upstream(url, settings.upstream_ca)
+            engine = Upstream(settings)
             stack.push_async_callback(engine.aclose)
             index = await stack.enter_async_context(_temporary_index(engine, headers, task))
-        own = {"upstream": str(url.with_user(None)), "host": "127.0.0.1", "port": 0}
-        proxy = await stack.enter_async_context(serving(msgspec.structs.replace(settings, **own)))
+        proxy = (await stack.enter_async_context(serving(for_one_command(settings)))).url
         # Quality is measured without a deadline. The latency shows what deadline it would need.
         headers.update(
             {"X-Rerank-Deadline-Ms": str(MAX_DEADLINE_MS), "Accept-Encoding": "identity"}

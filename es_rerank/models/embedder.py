@@ -1,8 +1,8 @@
-"""Text to vectors."""
+"""Text to vectors, with a local model."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es_rerank.errors import Problem
-from es_rerank.models.runtime import MAX_CHARS_PER_TOKEN, Runtime, loading
+from es_rerank.models.gpu import GpuRuntime, quickest
+from es_rerank.models.kinds import MAX_CHUNKS, Embedder
+from es_rerank.models.runtime import MAX_CHARS_PER_TOKEN, Runtime, Tokens, loading
 from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.maxsim import sign_bits
 from es_rerank.ranking.sif import sif_cosines
-from es_rerank.ranking.vectors import TextVectors, unit
-
-MAX_CHUNKS = 16
+from es_rerank.ranking.vectors import TextVectors, passages_of
 
 # A document keeps the tokens with the longest vectors, which leaves out punctuation and filler.
 _KEPT_TOKENS = 96
 _KEPT_PER_FURTHER_CHUNK = 32
 
 
-class Embedder:
-    def __init__(self, name: str, cache: Path, max_chunks: int = MAX_CHUNKS, **usage: Any) -> None:
+class LocalEmbedder(Embedder):
+    def __init__(
+        self,
+        name: str,
+        cache: Path,
+        max_chunks: int = MAX_CHUNKS,
+        device: str = "cpu",
+        **usage: Any,
+    ) -> None:
         """`usage` may replace the model's own pooling, query_prompt and document_prompt."""
         with loading(name):
             self._runtime = Runtime(name, cache)
@@ -33,56 +40,60 @@ class Embedder:
             self._recipe = recipe = msgspec.structs.replace(self._runtime.recipe, **given)
             if recipe.is_classifier:
                 raise Problem(f"The model {name!r} is a cross-encoder, and gives no embeddings.")
-            self.vocabulary = self._runtime.vocabulary
+            # The device is no part of the identity: what a GPU embeds, a CPU will serve.
+            identity = [self._runtime.digest, recipe, max_chunks]
+            super().__init__(identity, max_chunks * recipe.max_tokens * MAX_CHARS_PER_TOKEN)
             self._max_chunks = max_chunks
-            self._max_chars = max_chunks * recipe.max_tokens * MAX_CHARS_PER_TOKEN
-            identity = msgspec.json.encode([self._runtime.digest, recipe, max_chunks])
-            self._key_prefix = hashlib.sha256(identity).digest()
+            self._quickest = quickest(name, self._runtime, device)
+            self.batch_tokens, self.lanes = self._quickest.batch_tokens, self._quickest.lanes
             # The special tokens that go before and after a text.
             frame = self._runtime.tokenizer.encode("a")
             self._opening = frame.ids[: frame.special_tokens_mask.index(0)]
             self._closing = frame.ids[len(self._opening) + frame.special_tokens_mask.count(0) :]
             self._recent_ids = lru_cache(maxsize=1024)(lambda text: np.array(self._ids(text), int))
-            self.embed_query("ready")
+            self.embed_queries(["ready"])
 
-    def key(self, document: str) -> bytes:
-        """Names the document's vectors: a hash of the model and of the text that it reads."""
-        return hashlib.sha256(self._key_prefix + document[: self._max_chars].encode()).digest()[:16]
+    def can_read(self, query: str, documents: Sequence[str]) -> bool:
+        return self._runtime.vocabulary.can_read(query, documents)
 
-    def embed_query(self, text: str) -> TextVectors:
-        return self._embed(self._recipe.query_prompt, text, 1)
+    def embed_queries(self, texts: Sequence[str]) -> list[TextVectors]:
+        return self._embed(self._runtime, self._recipe.query_prompt, texts, 1)
 
-    def embed_document(self, text: str) -> TextVectors:
-        return self._embed(self._recipe.document_prompt, text, self._max_chunks)
+    def embed_documents(self, texts: Sequence[str]) -> list[TextVectors]:
+        return self._embed(self._quickest, self._recipe.document_prompt, texts, self._max_chunks)
 
     def sif_cosines(self, query: str, documents: Sequence[str], a: float) -> Floats:
-        """From the model's word vectors alone, without running it."""
         ids = [self._recent_ids(text) for text in (query, *documents)]
         return sif_cosines(ids[0], ids[1:], self._runtime.word_vectors, a)
 
-    def _embed(self, prompt: str, text: str, max_chunks: int) -> TextVectors:
+    def _embed(
+        self, runtime: Runtime | GpuRuntime, prompt: str, texts: Sequence[str], max_chunks: int
+    ) -> list[TextVectors]:
         opening = self._opening + (self._ids(prompt.rstrip()) if prompt else [])
         room = max(self._recipe.max_tokens - len(opening) - len(self._closing), 1)
-        ids = np.array(self._ids(" " * prompt.endswith(" ") + text)[: room * max_chunks], np.intp)
-        # Chunks of equal length: a short last one would match queries for the wrong reasons.
-        chunks = np.array_split(ids, -(-len(ids) // room) or 1)
-        outputs = [self._runtime.run([*opening, *each.tolist(), *self._closing]) for each in chunks]
-
+        space = " " * prompt.endswith(" ")
+        chunked = [_chunks(self._ids(space + text)[: room * max_chunks], room) for text in texts]
+        framed = [Tokens(opening + chunk + self._closing) for each in chunked for chunk in each]
+        outputs = iter(runtime.run(framed))
         skipped = 0 if self._recipe.pools_prompt or not prompt else len(opening)
-        passages = unit(np.array([self._pool(output, skipped) for output in outputs], np.float64))
-        if len(passages) > 1:
-            passages = np.vstack([unit(passages.mean(axis=0)), passages])
-        if len(ids):
-            content = [
-                out[len(opening) :][: len(c)] for out, c in zip(outputs, chunks, strict=True)
-            ]
+        return [
+            self._vectors(chunks, [*islice(outputs, len(chunks))], len(opening), skipped)
+            for chunks in chunked
+        ]
+
+    def _vectors(
+        self, chunks: list[list[int]], outputs: list[NDArray[np.float32]], first: int, skipped: int
+    ) -> TextVectors:
+        """A chunk's own tokens begin at `first`, and pooling leaves out `skipped` tokens."""
+        pooled = np.array([self._pool(output, skipped) for output in outputs], np.float64)
+        if chunks[0]:
+            content = [out[first : first + len(c)] for out, c in zip(outputs, chunks, strict=True)]
             kept = _KEPT_TOKENS + _KEPT_PER_FURTHER_CHUNK * (len(chunks) - 1)
-            tokens = _distinct_tokens(ids, np.concatenate(content), kept)
+            tokens = _distinct_tokens(np.concatenate(chunks), np.concatenate(content), kept)
         else:
             tokens = outputs[0][:1]
-        return TextVectors(
-            passages, sign_bits(tokens), np.linalg.norm(tokens, axis=1).astype(float)
-        )
+        weights = np.linalg.norm(tokens, axis=1).astype(float)
+        return TextVectors(passages_of(pooled), sign_bits(tokens), weights)
 
     def _ids(self, text: str) -> list[int]:
         text = text[: self._max_chars]
@@ -102,6 +113,13 @@ class Embedder:
             case "lasttoken":
                 pooled = tokens[-1]
         return np.asarray(pooled)
+
+
+def _chunks(ids: list[int], room: int) -> list[list[int]]:
+    """Of equal length: a short last one would match queries for the wrong reasons."""
+    if len(ids) <= room:
+        return [ids]
+    return [chunk.tolist() for chunk in np.array_split(np.array(ids), -(-len(ids) // room))]
 
 
 def _distinct_tokens(ids: Indices, tokens: NDArray[np.float32], most: int) -> NDArray[np.float32]:

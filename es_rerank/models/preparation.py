@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
+from filelock import FileLock
 
 from es_rerank.errors import Problem
 from es_rerank.models.source import ModelSource
@@ -26,14 +27,21 @@ log = logging.getLogger(__name__)
 def prepare(name: str, cache: Path) -> Path:
     """The folder of the prepared model."""
     folder = cache / f"{Path(name).name}-v{FORMAT_VERSION}-{_identity(name)}"
-    if folder.is_dir():
-        return folder
+    if not folder.is_dir():
+        cache.mkdir(parents=True, exist_ok=True)
+        # Workers that start together wait for the first of them.
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                _prepare(name, folder)
+    return folder
+
+
+def _prepare(name: str, folder: Path) -> None:
     source = ModelSource(name)
     if not source.json("config.json"):
         raise Problem(f"The model {name!r} has no config.json.")
     log.info("Preparing the model %s. This is done once.", name)
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache, prefix="preparing-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="preparing-") as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
         (draft / RECIPE).write_bytes(msgspec.json.encode(source.recipe()))
@@ -43,12 +51,7 @@ def prepare(name: str, cache: Path) -> Path:
         for part in (GRAPH, TOKENIZER):
             digest.update((draft / part).read_bytes())
         (draft / DIGEST).write_text(digest.hexdigest())
-        try:
-            draft.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # Otherwise another process got there first.
-                raise
-    return folder
+        draft.rename(folder)
 
 
 def _identity(name: str) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,7 +27,16 @@ MAX_CHARS_PER_TOKEN = 8
 """No ordinary text has longer tokens on average, so the rest need not be hashed or tokenised."""
 
 
+class Tokens(NamedTuple):
+    ids: Sequence[int]
+    types: Sequence[int] = ()
+
+
 class Runtime:
+    batch_tokens = 256
+    """A batch saves only trips to a thread and to the store, so it is kept to about 10 ms."""
+    lanes: int | None = None
+
     def __init__(self, name: str, cache: Path) -> None:
         folder = preparation.prepare(name, cache)
         self.recipe = msgspec.json.decode((folder / preparation.RECIPE).read_bytes(), type=Recipe)
@@ -52,8 +62,11 @@ class Runtime:
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._output = [self._session.get_outputs()[0].name]
 
-    def run(self, ids: Sequence[int], types: Sequence[int] | None = None) -> NDArray[np.float32]:
-        """The model's first output, without its batch dimension."""
+    def run(self, texts: Sequence[Tokens]) -> list[NDArray[np.float32]]:
+        """The model's first output for each text."""
+        return [self._run_alone(*text) for text in texts]
+
+    def _run_alone(self, ids: Sequence[int], types: Sequence[int]) -> NDArray[np.float32]:
         row = np.array([ids], dtype=np.int64)
         feed = {
             "input_ids": row,
@@ -62,8 +75,7 @@ class Runtime:
         }
         output: NDArray[np.float32]
         [output] = self._session.run(self._output, {name: feed[name] for name in self._inputs})[0]
-        if not np.isfinite(output).all():
-            raise ArithmeticError("the model gave a value that is not finite")
+        require_finite(output)
         return output
 
     @cached_property
@@ -73,6 +85,11 @@ class Runtime:
 
         table = max(onnx.load(self._graph).graph.initializer, key=lambda each: math.prod(each.dims))
         return onnx.numpy_helper.to_array(table).astype(np.float32)
+
+
+def require_finite(output: NDArray[np.float32]) -> None:
+    if not np.isfinite(output).all():
+        raise Problem("The model gave a value that is not finite.")
 
 
 @contextmanager

@@ -8,17 +8,18 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from es_rerank.models.cross_encoder import CrossEncoder
-from es_rerank.models.embedder import Embedder
+from es_rerank.models.kinds import CrossEncoder, Embedder
 
 Model = TypeVar("Model", Embedder, CrossEncoder)
 
 RETRY_SECONDS = 300
+REMOTE_RETRY_SECONDS = 1
 
 
 class Slot(Generic[Model]):
-    def __init__(self, load: Callable[[], Model]) -> None:
+    def __init__(self, load: Callable[[], Model], is_remote: bool = False) -> None:
         self.model: Model | None = None
+        self.is_remote = is_remote
         self._load: Callable[[], Model] = load
         self._loading: Future[Model] | None = None
         self._retry_at = float("inf")
@@ -39,7 +40,8 @@ class Slot(Generic[Model]):
             self.model = self._load()
             result.set_result(self.model)
         except Exception as error:
-            self._retry_at = time.monotonic() + RETRY_SECONDS
+            pause = REMOTE_RETRY_SECONDS if self.is_remote else RETRY_SECONDS
+            self._retry_at = time.monotonic() + pause
             result.set_exception(error)
 
 
@@ -52,13 +54,13 @@ class Readers(Generic[Model]):
 
     def loaded_reader_of(self, query: str) -> Model | None:
         """A guess from the query alone, which loads nothing."""
-        if self.main.model and not self.main.model.vocabulary.can_read(query, ()):
+        if self.main.model and not self.main.model.can_read(query, ()):
             return self.multilingual.model if self.multilingual else None
         return self.main.model
 
     async def reader_of(self, query: str, texts: Sequence[str]) -> Model | None:
         main = await self.main.loaded()
-        if main.vocabulary.can_read(query, texts):
+        if main.can_read(query, texts):
             return main
         return await self.multilingual.loaded() if self.multilingual else None
 

@@ -9,9 +9,10 @@ from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import Choice
 from es_rerank.pipeline.window import PairScores, Window
-from es_rerank.protocol.outcome import Outcome
-from es_rerank.protocol.values import as_timestamp
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
+from es_rerank.protocol.values import as_timestamp, as_vector
 from es_rerank.ranking.placement import Ranking, place
+from es_rerank.ranking.vectors import TextVectors
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +25,25 @@ class Result:
     unscored: list[str]
     """Texts that the cross-encoder has yet to score, best first."""
     note: str | None
-    why_unscored: str = "cross_encoder_deadline"
+    why_cold: str = "cold_documents"
+    why_unscored: str | None = None
+    fallback: KeepEngineOrder | None = None
+    """Why the hits were ranked by their words instead."""
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.cold or self.unscored or self.fallback)
 
     def outcome(self, pipeline: str, window: int, note: str | None = None) -> Outcome:
         applied = Outcome("applied", None, pipeline, self.choice, window, note=self.note or note)
+        if self.is_complete:
+            return applied
+        partly = replace(applied, status="degraded")
+        if self.fallback:
+            return replace(partly, reason=self.fallback.outcome.reason, fallback="lexical")
         if self.cold:
-            return replace(applied, status="degraded", reason="cold_documents", ranked=self.ranked)
-        if self.unscored:
-            return replace(applied, status="degraded", reason=self.why_unscored)
-        return applied
+            return replace(partly, reason=self.why_cold, ranked=self.ranked)
+        return replace(partly, reason=self.why_unscored or "cross_encoder_deadline")
 
 
 def run_pass(pipeline: Pipeline, window: Window) -> Result:
@@ -58,3 +69,18 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
         if any(all(map(math.isnan, map(as_timestamp, each))) for each in dates)
         else None,
     )
+
+
+def with_index_vectors(window: Window, field: str) -> Window:
+    """The window with the vectors in its hits' own field, where they fit the query's."""
+    assert window.query_vectors
+    size = len(window.query_vectors.pooled)
+    packed = [
+        TextVectors.from_vector(vector).pack()
+        if vector is not None and len(vector) == size
+        else None
+        for vector in map(as_vector, window.fields[field])
+    ]
+    if not any(packed):
+        raise skipped("no_index_vectors")
+    return replace(window, packed=packed)

@@ -9,6 +9,7 @@ import numpy as np
 from es_rerank.pipeline.stages import AnyStage, Need, Stage
 from es_rerank.pipeline.stages.cascade import grounded
 from es_rerank.pipeline.stages.pointwise import Decay, IndexVectors
+from es_rerank.pipeline.stages.stage import run_stages
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
 from es_rerank.protocol.values import ValueFields
@@ -37,10 +38,7 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     def parts(self, window: Window) -> Floats:
         """(n, stages): what each stage adds to each hit's score."""
-        scores = [np.zeros(len(window))]
-        for stage in self.stages:
-            scores.append(stage.apply(window, scores[-1]))
-        return np.diff(scores, axis=0).T
+        return np.diff(run_stages(self.stages, window), axis=0).T
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

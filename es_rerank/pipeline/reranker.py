@@ -1,43 +1,46 @@
-"""Ranking one search's hits, off the event loop and under its deadline.
+"""Ranking one search's hits under its deadline.
 
 The ranking improves in passes: with the vectors that are stored, with those that could be made
-in time, and with the cross-encoder. The last pass to finish is the one served.
+in time, and with the cross-encoder. The last pass to finish is the one served. If the embedder
+gives nothing, the hits are ranked by their words.
 """
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from typing import TypeVar, TypeVarTuple
 
-from es_rerank.errors import Problem
-from es_rerank.models.embedder import Embedder
-from es_rerank.models.shelf import Model, Readers, Shelf
+import numpy as np
+
+from es_rerank.models.kinds import Embedder
 from es_rerank.pipeline import safeguards
-from es_rerank.pipeline.passes import Result, run_pass
+from es_rerank.pipeline.batcher import Ticket
+from es_rerank.pipeline.models import Models, reader
+from es_rerank.pipeline.passes import Result, run_pass, with_index_vectors
 from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.presets import BUILT_IN
 from es_rerank.pipeline.stages import Need
-from es_rerank.pipeline.vectors import VectorSupply, from_index
+from es_rerank.pipeline.supplies import SMALL_CACHE_SHARE
 from es_rerank.pipeline.window import Window
-from es_rerank.protocol.outcome import KeepEngineOrder, degraded, skipped
+from es_rerank.protocol.outcome import KeepEngineOrder, degraded
 from es_rerank.protocol.query_text import QueryText
 from es_rerank.ranking.vectors import TextVectors
-from es_rerank.storage.vectors import VectorStore
+from es_rerank.storage.recent import ExpiringCache
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 # Waiting stops at this share of the deadline, to leave time for the last pass.
-_WAITING_SHARE = 0.9
-# With a cross-encoder still to come, cold documents get less.
-_COLD_SHARE_IN_A_CASCADE = 0.5
+_WAITING_SHARE = 0.85
+# A step with another model, or the embedding of cold documents, still to come gets less.
+_FIRST_STEP_SHARE = 0.5
 # Ranking what is at hand takes a moment, and is worth a small overrun.
 _GRACE_SECONDS = 0.025
-
-log = logging.getLogger(__name__)
+# Up to this size, a pass over vectors takes about as long as a trip to a thread and back.
+_MAX_INLINE_HITS = 200
+_MAX_FALLBACKS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,90 +50,96 @@ class Job:
     pipeline: Pipeline
     query: QueryText
     seconds: float
-    head_start: tuple[Embedder, asyncio.Future[TextVectors]] | None = None
+    head_start: tuple[Embedder, Ticket[str, TextVectors]] | None = None
     """The query's vectors, from the model that will probably be used."""
 
     def abandon(self) -> None:
         if self.head_start:
-            self.head_start[1].cancel()
+            self.head_start[1].abandon()
+
+
+@dataclass(frozen=True, slots=True)
+class _Clock:
+    start: float
+    seconds: float
+
+    def left(self, share: float = _WAITING_SHARE) -> float:
+        return self.start + share * self.seconds - asyncio.get_running_loop().time()
+
+    def left_for_essentials(self, share: float) -> float:
+        """Even a search with no time gets a moment for what is nearly ready."""
+        return max(self.left(share), 0) + _GRACE_SECONDS / 2
 
 
 class Reranker:
-    def __init__(
-        self, store: VectorStore, shelf: Shelf, threads: int, memory_bytes: int = 0
-    ) -> None:
-        self._shelf = shelf
-        self._new_supply = partial(
-            VectorSupply, store=store, threads=threads, memory_bytes=memory_bytes
+    def __init__(self, models: Models) -> None:
+        self.models = models
+        self._pool = ThreadPoolExecutor(models.budget.threads, "rank")
+        self._rankings = ExpiringCache[Result](
+            "rankings", models.budget.memory_bytes * SMALL_CACHE_SHARE, models.budget.cache_seconds
         )
-        self._supplies: dict[Embedder, VectorSupply] = {}
-        self._pool = ThreadPoolExecutor(threads, "rank")
-        self._pair_pool = ThreadPoolExecutor(threads, "cross-encode")
-
-    @property
-    def backlog(self) -> int:
-        return sum(len(supply.backlog) for supply in self._supplies.values())
-
-    async def load_models(self, pipeline: Pipeline) -> None:
-        """Now, instead of at first use. Raises Problem for one that cannot be loaded."""
-        if pipeline.needs & (Need.VECTORS | Need.EMBEDDER):
-            await self._shelf.embedders.main.loaded()
-        if Need.CROSS_ENCODER in pipeline.needs:
-            await self._shelf.cross_encoders.main.loaded()
+        self._fallbacks = 0
 
     def begin(self, pipeline: Pipeline, query: QueryText, seconds: float) -> Job:
         """Starts to embed the query, so that it is done while the engine searches."""
-        job = Job(pipeline.for_request(query.text, seconds), query, seconds)
-        if Need.VECTORS not in job.pipeline.needs or query.vector:
-            return job
-        if embedder := self._shelf.embedders.loaded_reader_of(query.text):
-            return replace(job, head_start=(embedder, self._run(embedder.embed_query, query.text)))
-        return job
+        pipeline = pipeline.for_request(query.text, seconds)
+        if Need.VECTORS in pipeline.needs and not query.vector:  # noqa: SIM102
+            if embedder := self.models.shelf.embedders.loaded_reader_of(query.text):
+                ticket = self.models.queries(embedder).request(query.text)
+                return Job(pipeline, query, seconds, (embedder, ticket))
+        return Job(pipeline, query, seconds)
 
     async def rank(self, job: Job, window: Window) -> Result:
         """Raises KeepEngineOrder if the hits should not, or cannot in time, be ranked."""
-        start, result = asyncio.get_running_loop().time(), None
+        key = _content_key(job, window)
+        if key and (result := self._rankings.get(key)):
+            return result
+        clock, result = _Clock(asyncio.get_running_loop().time(), job.seconds), None
         with suppress(TimeoutError):
-            async with asyncio.timeout_at(start + job.seconds + _GRACE_SECONDS):
-                async for better in self._passes(job, window, start):
-                    result = better
+            async with asyncio.timeout(job.seconds + _GRACE_SECONDS):
+                try:
+                    async for better in self._passes(job, window, clock):
+                        result = better
+                except KeepEngineOrder as reason:
+                    result = await self._by_words(job, window, reason)
         if result is None:
             raise degraded("deadline")
+        if key and result.is_complete:
+            self._rankings.put(key, result, result.ranking.parts.nbytes + 48 * len(window))
         return result
 
-    async def close(self) -> None:
-        for supply in self._supplies.values():
-            await supply.backlog.close()
-        for pool in (self._pool, self._pair_pool):
-            pool.shutdown(cancel_futures=True)
+    async def aclose(self) -> None:
+        await self.models.aclose()
+        self._pool.shutdown(cancel_futures=True)
 
-    async def _passes(self, job: Job, window: Window, start: float) -> AsyncIterator[Result]:
-        def left(share: float = _WAITING_SHARE) -> float:
-            return start + share * job.seconds - asyncio.get_running_loop().time()
+    async def _passes(self, job: Job, window: Window, clock: _Clock) -> AsyncIterator[Result]:
+        pipeline, needs = job.pipeline, job.pipeline.needs
+        window = await self._with_model(job, window, clock)
+        if field := pipeline.value_fields.vector:
+            window = await self._run(with_index_vectors, window, field)
+        supply = pipeline.embeds_documents and window.embedder
+        documents = self.models.documents(supply) if supply else None
+        if documents:
+            window = await documents.stored(window, clock.left_for_essentials(_FIRST_STEP_SHARE))
+        yield (result := await self._pass(pipeline, window, job.query))
 
-        pipeline, needs, field = job.pipeline, job.pipeline.needs, job.pipeline.value_fields.vector
-        window = await self._with_model(job, window, left())
-        if field:
-            window = await self._run(from_index, window, field)
-        if not (pipeline.embeds_documents and window.embedder):
-            yield (result := await self._run(_checked_pass, job, window))
-        else:
-            supply = self._supply(window.embedder)
-            # With every vector stored, this one trip to a thread is all that a search takes.
-            result, window = await self._run(_stored_pass, job, window, supply)
-            yield result
-            if result.cold:
-                share = _COLD_SHARE_IN_A_CASCADE if Need.CROSS_ENCODER in needs else _WAITING_SHARE
-                window = await supply.completed(window, left(share))
-                yield (result := await self._run(run_pass, pipeline, window))
+        if documents and result.cold:
+            share = _FIRST_STEP_SHARE if Need.CROSS_ENCODER in needs else _WAITING_SHARE
+            window, has_failed = await documents.completed(window, clock.left(share))
+            result = await self._pass(pipeline, window)
+            why = "model_failed" if has_failed else "cold_documents"
+            if result.cold and result.ranked < 2:
+                raise degraded(why)
+            yield (result := replace(result, why_cold=why))
 
-        try:
-            while result.unscored and await self._score_pairs(window, result.unscored, left):
-                yield (result := await self._run(run_pass, pipeline, window))
-        except KeepEngineOrder as reason:
-            yield replace(result, why_unscored=reason.outcome.reason or result.why_unscored)
+        while result.unscored:
+            why_not = await self._score_pairs(window, result.unscored, clock)
+            rescored = await self._pass(pipeline, window)
+            yield (result := replace(rescored, why_cold=result.why_cold, why_unscored=why_not))
+            if why_not:
+                break
 
-    async def _with_model(self, job: Job, window: Window, seconds: float) -> Window:
+    async def _with_model(self, job: Job, window: Window, clock: _Clock) -> Window:
         """The window with the embedder that can read it, and the query's vectors, as needed."""
         needs, has_index_vectors = job.pipeline.needs, bool(job.pipeline.value_fields.vector)
         if has_index_vectors and job.query.vector:
@@ -140,69 +149,65 @@ class Reranker:
             return window
         # The index's vectors were made by one model, whatever the language.
         sample = ("", ()) if has_index_vectors else (window.query, window.texts)
-        embedder = await _reader(self._shelf.embedders, *sample, seconds)
+        embedder = await reader(self.models.shelf.embedders, *sample, clock.left())
         if Need.VECTORS not in needs:
             return replace(window, embedder=embedder)
         if job.head_start and job.head_start[0] is embedder:
-            embedding = job.head_start[1]
+            ticket = job.head_start[1]
         else:
-            embedding = self._run(embedder.embed_query, window.query)
-        return replace(window, embedder=embedder, query_vectors=await embedding)
+            ticket = self.models.queries(embedder).request(window.query)
+        if not (made := await ticket.wait(clock.left_for_essentials(_WAITING_SHARE))):
+            raise degraded("model_failed") if ticket.has_failed else degraded("model_deadline")
+        return replace(window, embedder=embedder, query_vectors=made[window.query])
 
-    async def _score_pairs(
-        self, window: Window, texts: list[str], left: Callable[[], float]
-    ) -> bool:
-        """Adds as many scores as the time allows, and says whether there are any."""
-        model = await _reader(self._shelf.cross_encoders, window.query, window.texts, left())
-        loop = asyncio.get_running_loop()
-        scoring = {
-            t: loop.run_in_executor(self._pair_pool, model.score, window.query, t) for t in texts
-        }
+    async def _score_pairs(self, window: Window, texts: list[str], clock: _Clock) -> str | None:
+        """Adds as many scores as it can. If that is not all of them, it says why."""
+        readers = self.models.shelf.cross_encoders
         try:
-            await asyncio.wait(scoring.values(), timeout=left())
-            scores = {text: score.result() for text, score in scoring.items() if score.done()}
-        finally:
-            for score in scoring.values():
-                score.cancel()
+            model = await reader(readers, window.query, window.texts, clock.left())
+        except KeepEngineOrder as reason:
+            return reason.outcome.reason
+        scores, has_failed = await self.models.pairs(model).scores(
+            window.query, texts, clock.left()
+        )
         window.pairs.known.update(scores)
-        return bool(scores)
+        if len(scores) == len(texts):
+            return None
+        return "cross_encoder_failed" if has_failed else "cross_encoder_deadline"
 
-    def _supply(self, embedder: Embedder) -> VectorSupply:
-        if embedder not in self._supplies:
-            self._supplies[embedder] = self._new_supply(embedder)
-        return self._supplies[embedder]
+    async def _by_words(self, job: Job, window: Window, reason: KeepEngineOrder) -> Result:
+        """Reading the words costs more than using vectors, so under load few searches may."""
+        if reason.outcome.status != "degraded" or self._fallbacks >= _MAX_FALLBACKS:
+            raise reason
+        self._fallbacks += 1
+        try:
+            result = await self._pass(BUILT_IN["lexical"], window, job.query)
+        finally:
+            self._fallbacks -= 1
+        return replace(result, fallback=reason)
+
+    async def _pass(
+        self, pipeline: Pipeline, window: Window, query: QueryText | None = None
+    ) -> Result:
+        """With the query, it first checks that the hits suit a model."""
+        if len(window) > _MAX_INLINE_HITS or pipeline.needs & (Need.WORDS | Need.EMBEDDER):
+            return await self._run(_checked_pass, pipeline, window, query)
+        return _checked_pass(pipeline, window, query)
 
     def _run(self, work: Callable[[*Args], T], *arguments: *Args) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-async def _reader(
-    readers: Readers[Model], query: str, texts: Sequence[str], seconds: float
-) -> Model:
-    try:
-        async with asyncio.timeout(seconds):
-            model = await readers.reader_of(query, texts)
-    except TimeoutError:
-        raise degraded("model_loading") from None
-    except Problem as problem:
-        _warn_once(str(problem))
-        raise degraded("model_unavailable") from problem
-    if model is None:
-        raise skipped("unsupported_language")
-    return model
+def _checked_pass(pipeline: Pipeline, window: Window, query: QueryText | None) -> Result:
+    if query and pipeline.needs and not pipeline.value_fields.vector:
+        safeguards.check_hits(query, window.texts)
+    return run_pass(pipeline, window)
 
 
-@lru_cache(maxsize=16)
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
-
-
-def _checked_pass(job: Job, window: Window) -> Result:
-    if job.pipeline.needs and not job.pipeline.value_fields.vector:
-        safeguards.check_hits(job.query, window.texts)
-    return run_pass(job.pipeline, window)
-
-
-def _stored_pass(job: Job, window: Window, supply: VectorSupply) -> tuple[Result, Window]:
-    window = supply.stored(window)
-    return _checked_pass(job, window), window
+def _content_key(job: Job, window: Window) -> Hashable | None:
+    """All that a ranking depends on. None if that includes fields, or the time of day."""
+    if window.fields or job.query.vector:
+        return None
+    # SipHash under a secret key, which Python computes anyway to look up each text's vectors.
+    texts = np.fromiter(map(hash, window.texts), np.int64, len(window))
+    return job.pipeline, job.query, texts.tobytes(), window.engine_scores.tobytes()

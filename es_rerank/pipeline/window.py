@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from es_rerank.models.embedder import Embedder
+from es_rerank.models.kinds import Embedder
 from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.graph import Graph, similarity_graph
 from es_rerank.ranking.terms import TermMatrix

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from es_rerank.protocol.media import require_readable_size
 from es_rerank.protocol.outcome import skipped
 
 Members = dict[str, msgspec.Raw]
@@ -37,6 +38,7 @@ class Body:
 def read_body(data: bytes) -> Body:
     if not data:
         return Body({}, {})
+    require_readable_size(data)
     try:
         members = decode_members(data)
         # msgspec would accept a repeated key, and turn the engine's 400 into a 200.

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from es_rerank.protocol.body import as_list, read_body
+from es_rerank.protocol.limits import check_search_count
+from es_rerank.protocol.media import require_readable_size
 from es_rerank.protocol.outcome import skipped
 
-MAX_SEARCHES = 200
+MAX_WIDENED = 200
 """Each search brings a window of hits into memory, so a longer `_msearch` is not widened."""
 
 
@@ -24,6 +26,8 @@ class Item:
 
 def split_items(data: bytes) -> tuple[bytes, list[Item]]:
     """The items, and what stands before them: OpenSearch skips a blank first line."""
+    check_search_count(data)
+    require_readable_size(data)
     *lines, unterminated = data.split(b"\n")
     if len(lines) % 2 and not lines[-1].strip():
         lines.pop()  # The engines ignore a blank last line.

@@ -7,6 +7,7 @@ import msgspec
 
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.errors import bad_request
+from es_rerank.protocol.limits import check_query_length
 
 MAX_WINDOW = 10_000
 MAX_DEADLINE_MS = 60_000
@@ -38,6 +39,7 @@ def read_options(headers: Mapping[str, str], body: Body) -> Options:
             value = getattr(_convert({name: headers[header]}, header, False), name)
             if getattr(options, name) is None:
                 options = msgspec.structs.replace(options, **{name: value})
+    check_query_length(options.query or "")
     return options
 
 

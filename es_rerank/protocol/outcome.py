@@ -19,6 +19,7 @@ class Outcome:
     choice: str | None = None
     window: int | None = None
     ranked: int | None = None
+    fallback: str | None = None
     note: str | None = None
 
     def __str__(self) -> str:

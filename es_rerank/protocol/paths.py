@@ -21,8 +21,12 @@ class Endpoint(Enum):
     SCROLL = auto()
     ASYNC_SEARCH = auto()
     SNIFF = auto()
+    WRITE = auto()
     OWN = auto()
     OTHER = auto()
+
+
+SEARCHES = frozenset(Endpoint) - {Endpoint.SNIFF, Endpoint.WRITE, Endpoint.OWN, Endpoint.OTHER}
 
 
 _INDEX = r"(?:/(?P<index>[^/]+))?"
@@ -38,17 +42,29 @@ _READS = {
         Endpoint.SNIFF: "/_nodes(?:/_all)?/http",
     }.items()
 }
+_WRITE = re.compile(_INDEX + "/(?:_bulk|_doc(?:/[^/]+)?|(?:_create|_update)/[^/]+)/?")
 
 
 def route(method: str, raw_path: str) -> tuple[Endpoint, str]:
     """The endpoint, and the decoded index expression ("" if the path has none)."""
     if raw_path.startswith("/_rerank/"):
         return Endpoint.OWN, ""
+    if method in ("PUT", "POST") and (match := _WRITE.fullmatch(raw_path)):
+        return Endpoint.WRITE, unquote(match["index"] or "")
     if method in ("GET", "POST"):
         for endpoint, pattern in _READS.items():
             if match := pattern.fullmatch(raw_path):
                 return endpoint, unquote(match.groupdict().get("index") or "")
     return Endpoint.OTHER, ""
+
+
+def is_read(method: str, endpoint: Endpoint, raw_query: str) -> bool:
+    """Whether the request changes nothing, and is meant to be answered soon."""
+    if endpoint in (Endpoint.SCROLL, Endpoint.ASYNC_SEARCH):
+        return False  # A cursor moves on, and a task is started.
+    if endpoint in SEARCHES:
+        return True
+    return method in ("GET", "HEAD") and "wait_for" not in raw_query and "timeout" not in raw_query
 
 
 def index_names(expression: str) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from es_rerank.protocol.body import as_list
 from es_rerank.protocol.fields import is_side_field
+from es_rerank.protocol.limits import check_query_length
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.query_string import Clause, read_query_string, read_simple_query_string
 
@@ -188,7 +189,8 @@ def _text_clauses(kind: str, options: dict[str, Any]) -> list[Clause]:
 
 
 def _text(value: Any) -> str:
-    return str(value)[:MAX_QUERY_CHARS] if type(value) in (str, int, float) else ""
+    is_text = type(value) in (str, int, float)
+    return check_query_length(str(value))[:MAX_QUERY_CHARS] if is_text else ""
 
 
 def _is_fuzzy(options: dict[str, Any]) -> bool:

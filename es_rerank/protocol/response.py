@@ -27,9 +27,9 @@ class Hit(msgspec.Struct, gc=False):
     fields: Members = {}
 
     @property
-    def identity(self) -> tuple[str, str, str]:
+    def identity(self) -> str:
         """An id can repeat across indices, and within one under custom routing."""
-        return self.index, self.id, self.routing
+        return f"{self.index}/{self.id}\0{self.routing}"
 
 
 class Total(msgspec.Struct):
@@ -80,10 +80,6 @@ class WidenedResponse:
 
     def main_texts(self) -> Iterator[str | None]:
         return map(main_text, self._values)
-
-    @property
-    def timed_out(self) -> bool:
-        return bytes(self._members.get("timed_out", b"")) == b"true"
 
     def page(self, start: int, size: int, ranking: Ranking | None) -> dict[str, Any]:
         """The response to the caller's own search. Without a ranking it is the engine's."""

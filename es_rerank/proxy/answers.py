@@ -1,11 +1,13 @@
 """The two ways in which a search ends."""
 
 import gzip
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from es_rerank.protocol.media import accepts_gzip
+from es_rerank.protocol.outcome import Outcome
 from es_rerank.proxy.messages import Call, Headers, Reply
 
 
@@ -14,7 +16,7 @@ class Forward:
     """Send the caller's own request, and stream back whatever the engine says."""
 
     call: Call
-    outcome: str
+    outcomes: Sequence[Outcome]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +25,10 @@ class Rewritten:
 
     reply: Reply
     body: bytes
-    outcome: str = ""
+    outcomes: Sequence[Outcome] = ()
 
     def response(self, request: web.BaseRequest, extra: Headers) -> web.Response:
-        headers, body = self.reply.headers.copy(), self.body
+        headers, body = self.reply.headers, self.body
         headers.update(extra)
         headers.popall("Content-Length", None)
         if accepts_gzip(request.headers):
@@ -36,3 +38,7 @@ class Rewritten:
 
 
 Answer = Forward | Rewritten
+
+
+def json_response(status: int, body: bytes, headers: Headers | None = None) -> web.Response:
+    return web.Response(status=status, body=body, headers=headers, content_type="application/json")

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from cachetools import TTLCache
 
 from es_rerank.protocol.body import UNREADABLE
+from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.paths import index_path
 from es_rerank.proxy.messages import Call
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
+from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import Settings
 
 FRESH_SECONDS = 30
@@ -33,7 +34,7 @@ class _Entry:
 class FieldCatalogue:
     def __init__(self, upstream: Upstream, settings: Settings) -> None:
         self._upstream = upstream
-        self._settings = settings
+        self.settings = settings
         self._entries: TTLCache[tuple[bytes, str], _Entry] = TTLCache(_MAX_ENTRIES, _KEPT_SECONDS)
 
     async def text_fields(
@@ -47,7 +48,7 @@ class FieldCatalogue:
         # A list that is known serves while it is being refreshed.
         if entry.lookup and not entry.fields:
             await asyncio.wait([entry.lookup], timeout=patience)
-        if configured := self._settings.for_index(index).fields:
+        if configured := self.settings.for_index(index).fields:
             return TextFields.configured(configured, entry.fields)
         return entry.fields
 
@@ -55,7 +56,7 @@ class FieldCatalogue:
         # Unlike the mapping, field capabilities are open to anyone who may search the index.
         path = index_path(index or "_all") + "/_field_caps"
         lasts = _RETRY_SECONDS
-        with suppress(EngineUnreachable, *UNREADABLE):
+        with suppress(HttpError, *UNREADABLE):
             reply = await self._upstream.fetch(call.get(path, "fields=*&ignore_unavailable=true"))
             if reply.status in (401, 403, 405):
                 entry.fields, lasts = None, FRESH_SECONDS

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from aiohttp import ClientResponse
 from multidict import CIMultiDict, MultiMapping
 
 from es_rerank.protocol.media import content_type_for
@@ -18,7 +19,11 @@ _HOP_BY_HOP = frozenset(
     """connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade""".split()
 )
-_IDENTIFYING = re.compile("auth|cert|key|role|session|tenant|token|user(?!-agent)", re.I)
+_IDENTIFYING = re.compile(
+    "account|auth|cert|email|group|ident|jwt|key|org|principal|role|run-?as|session|tenant|token"
+    "|user(?!-agent)",
+    re.I,
+)
 # Headers and cookies that change from one request of a caller to the next.
 _VOLATILE = re.compile(r"csrf|xsrf|idempotency|^\s*(?:AWSALB|_ga|_gid|__cf|__utm|_dd_|_hj)", re.I)
 
@@ -44,6 +49,17 @@ class Call:
     body: bytes | AsyncIterable[bytes] = b""
     own_headers: Mapping[str, str] = field(default_factory=dict)
     """Those addressed to the proxy, which the engine is not sent."""
+    is_read: bool = False
+    """It may be sent twice, and has a time limit."""
+    patience: float = 1.0
+    """Its share of that limit."""
+    certificate: bytes = b""
+    """A hash of the caller's own, if it showed one."""
+
+    @property
+    def whole_body(self) -> bytes:
+        assert isinstance(self.body, bytes)
+        return self.body
 
     def caller(self) -> bytes:
         """Tells callers apart, by whichever headers may carry their identity."""
@@ -55,7 +71,7 @@ class Call:
         if "Authorization" not in self.headers:
             cookies = ";".join(self.headers.getall("Cookie", ())).split(";")
             found += [("", c.strip()) for c in cookies if not _VOLATILE.search(c.partition("=")[0])]
-        return hashlib.sha256(ascii(sorted(found)).encode()).digest()
+        return hashlib.sha256(self.certificate + ascii(sorted(found)).encode()).digest()
 
     def with_body(self, body: bytes) -> Self:
         headers = self.headers.copy()
@@ -68,18 +84,27 @@ class Call:
     def without(self, params: Container[str]) -> Self:
         return replace(self, query=without_params(self.query, params))
 
+    def widened(self, body: bytes, without_params: Container[str]) -> Self:
+        """It gets less time, as the caller's own search is still to be tried if it fails."""
+        return replace(self.without(without_params).with_body(body), patience=1 / 3)
+
     def get(self, path: str, query: str = "") -> Self:
         """Another request for JSON, with this caller's credentials."""
         own = {"accept", "content-encoding", "content-length", "content-type"}
-        return type(self)("GET", path, query, end_to_end(self.headers, own))
+        headers = end_to_end(self.headers, own)
+        return type(self)("GET", path, query, headers, is_read=True, certificate=self.certificate)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
-    """A response that is held in memory."""
-
     status: int
     headers: Headers
     body: bytes
     seconds: float = 0.0
     """How long the engine took to give it."""
+    rest: ClientResponse | None = None
+    """Where more of the body is to be read, if it is not all held. It must then be closed."""
+
+    def close(self) -> None:
+        if self.rest:
+            self.rest.release()

@@ -5,7 +5,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
@@ -26,12 +28,14 @@ from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
 from es_rerank.protocol.response import WidenedResponse
 from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
+from es_rerank.proxy.admission import Admission, Seat
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.ranking.placement import Ranking
 from es_rerank.settings import Settings
-from es_rerank.storage.orders import PageOrders, ServedOrder
+from es_rerank.storage.orders import PageOrders
+from es_rerank.storage.served import ServedOrder
 
 # How much longer than this page the first may be taking in the engine.
 _FIRST_PAGE_LAG_SECONDS = 1.0
@@ -57,21 +61,37 @@ class Plan:
     widening: Widening
     query: QueryText
     order_key: bytes
-    job: Job | None
+    job: Job | None = None
     """None for a later page, which will probably be cut from the first page's order."""
+    served: ServedOrder | None = None
+    """That order, if it is known already."""
+    seat: Seat | None = None
+
+    @property
+    def patience(self) -> float:
+        """How long a later page waits for the first."""
+        return self.request.deadline_seconds + _FIRST_PAGE_LAG_SECONDS
 
 
 class Reranking:
-    def __init__(self, settings: Settings, reranker: Reranker, upstream: Upstream) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        reranker: Reranker,
+        upstream: Upstream,
+        catalogue: FieldCatalogue,
+        orders: PageOrders,
+    ) -> None:
+        self.settings = settings
+        self.orders = orders
         self._upstream = upstream
         self._reranker = reranker
-        self._catalogue = FieldCatalogue(upstream, settings)
-        self._orders = PageOrders()
+        self._catalogue = catalogue
+        self._admission = Admission()
 
     def choose(self, call: Call, index: str, body: Body) -> Request:
         """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
-        settings = self._settings
+        settings = self.settings
         options = read_options(call.own_headers, body)
         name = _first(options.pipeline, settings.for_index(index).pipeline, settings.pipeline)
         try:
@@ -89,7 +109,7 @@ class Reranking:
         with never_fatal():
             index = index or params.get("index", "")
             request = self.choose(call, index, body)
-            search = read_search(index, params, body, self._settings.also_rerank)
+            search = read_search(index, params, body, self.settings.also_rerank)
             if search.start >= request.window:
                 raise skipped("past_window")
             fields, supplied = None, request.options.query
@@ -105,49 +125,62 @@ class Reranking:
 
             identity = [call.caller(), search.selection(), request.name, request.window, query]
             key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
-            return Plan(
-                search, request, widening, query, key, self._begin(search, request, query, key)
-            )
+            safeguards.check_query(query)
+            return await self._begin(Plan(search, request, widening, query, key))
 
-    def _begin(self, search: Search, request: Request, query: QueryText, key: bytes) -> Job | None:
-        safeguards.check_query(query)
-        if search.start:
-            if isinstance(served := self._orders.settled(key), Outcome):
-                raise KeepEngineOrder(served)
-            return None
-        # Page 1 is always ranked afresh, so that a search improves as the store warms.
-        self._orders.expect(key)
-        return self._reranker.begin(request.pipeline, query, request.deadline_seconds)
+    async def _begin(self, plan: Plan) -> Plan:
+        """The first page is always ranked afresh, so that a search improves as the store warms."""
+        request, key = plan.request, plan.order_key
+        if plan.search.start:
+            # Even under overload: the order that was served must be continued.
+            if (served := await self.orders.recall(key)) and not served.ranking:
+                raise KeepEngineOrder(served.outcome)
+            return replace(plan, served=served)
+        if not (seat := self._admission.admit(request.window, request.deadline_seconds)):
+            shed = degraded("overloaded")
+            self.orders.remember(key, ServedOrder(shed.outcome))
+            raise shed
+        self.orders.expect(key, plan.patience)
+        job = self._reranker.begin(request.pipeline, plan.query, request.deadline_seconds)
+        return replace(plan, job=job, seat=seat)
 
     async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
         """The caller's page of the widened answer. Raises KeepEngineOrder if it needs a replay."""
+        start = time.perf_counter()
         response = WidenedResponse(answer, plan.widening, plan.request.window)
+        metrics.stage_seconds("parse").observe(time.perf_counter() - start)
         try:
-            with self.attempt(plan):
+            with self.attempt([plan]):
                 ranking, outcome = await self._rank(plan, response)
         except KeepEngineOrder as reason:
             ranking, outcome = None, reason.outcome
         return response.page(plan.search.start, plan.search.size, ranking), outcome
 
     @contextmanager
-    def attempt(self, *plans: Plan) -> Iterator[None]:
+    def attempt(self, plans: Sequence[Plan]) -> Iterator[None]:
         """If the block gives up, these pages keep the engine's order, so later pages must too."""
+        was_answered = False
         try:
             with never_fatal():
                 try:
                     yield
-                except EngineUnreachable:
+                    was_answered = True
+                except EngineUnreachable as error:
+                    if not error.was_sent:
+                        raise
                     raise degraded("widening_failed") from None
         except KeepEngineOrder as reason:
+            was_answered = reason.outcome.reason == "deadline"
             for plan in plans:
-                if plan.job or not self._orders.settled(plan.order_key):
-                    self._orders.remember(plan.order_key, reason.outcome)
+                if not plan.served:
+                    self.orders.remember(plan.order_key, ServedOrder(reason.outcome))
             raise
         finally:
             for plan in plans:
-                if plan.job:
+                if plan.job and plan.seat and plan.seat.hits:
                     plan.job.abandon()
-                    self._orders.stop_expecting(plan.order_key)
+                    self.orders.stop_expecting(plan.order_key)
+                    self._admission.give_back(plan.seat, was_answered=was_answered)
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
         hits, request, note = response.hits, plan.request, plan.search.scoring.note
@@ -159,13 +192,13 @@ class Reranking:
         if not (np.diff(scores, append=0) <= 0).all():
             raise skipped("unordered_scores")  # Missing, negative, or reordered by the engine.
         identities = [hit.identity for hit in hits]
-        if plan.job is None:
-            patience = request.deadline_seconds + _FIRST_PAGE_LAG_SECONDS
-            match await self._orders.recall(plan.order_key, patience):
-                case ServedOrder() as served:
-                    return served.applied_to(identities, scores), served.outcome
-                case Outcome() as engine_order:
-                    raise KeepEngineOrder(engine_order)
+        if not plan.job and (
+            served := plan.served or await self.orders.recall(plan.order_key, plan.patience)
+        ):
+            if not served.ranking:
+                raise KeepEngineOrder(served.outcome)
+            if ranking := served.applied_to(identities, scores):
+                return ranking, served.outcome
 
         safeguards.check_matched_fields(plan.query, response.main_texts())
         job = plan.job or self._reranker.begin(
@@ -174,9 +207,8 @@ class Reranking:
         window = Window(plan.query.text, response.texts, scores, response.field_values)
         result = await self._reranker.rank(job, window)
         outcome = result.outcome(request.name, request.window, note)
-        if not response.timed_out:
-            served = ServedOrder.of(outcome, result.ranking, identities, scores)
-            self._orders.remember(plan.order_key, served)
+        order = ServedOrder.of(outcome, result.ranking, identities, scores)
+        self.orders.remember(plan.order_key, order)
         return result.ranking, outcome
 
 

@@ -22,17 +22,18 @@ class SearchEndpoint:
     upstream: Upstream
     reranking: Reranking
 
-    async def search(self, call: Call, data: bytes, index: str, is_template: bool) -> Answer:
+    async def search(self, call: Call, index: str, is_template: bool) -> Answer:
         try:
             with never_fatal():
-                body = read_body(json_body(call.headers, data))
+                limit = self.reranking.settings.max_body_bytes
+                body = read_body(json_body(call.headers, call.whole_body, limit))
                 if body.had_options:
                     call = call.with_body(body.encode())
                 if is_template:
                     return await self._rerank(*await self._render(call, index, body))
                 return await self._rerank(call, index, body)
         except KeepEngineOrder as reason:
-            return Forward(call, str(reason.outcome))
+            return Forward(call, [reason.outcome])
 
     async def _rerank(self, call: Call, index: str, body: Body) -> Rewritten:
         start = time.perf_counter()
@@ -40,13 +41,13 @@ class SearchEndpoint:
         require_json_answer(call.headers, params)
         presentation = Presentation.read(params)
         plan = await self.reranking.plan(call, index, params, body)
-        widened = call.without(PAGE_PARAMS).with_body(plan.widening.body)
-        with self.reranking.attempt(plan):
+        with self.reranking.attempt([plan]):
+            widened = call.widened(plan.widening.body, PAGE_PARAMS)
             reply = await self.upstream.fetch(widened, max_answer_bytes([plan.search]))
             page, outcome = await self.reranking.page(plan, reply.body)
             add_to_took(page, time.perf_counter() - start - reply.seconds)
             rendered = presentation.render(page, keep_empty=self.upstream.is_elasticsearch)
-        return Rewritten(reply, rendered, str(outcome))
+        return Rewritten(reply, rendered, [outcome])
 
     async def _render(self, call: Call, index: str, template: Body) -> tuple[Call, str, Body]:
         """The plain search that the template stands for."""

@@ -1,27 +1,30 @@
 """Where every request comes in, and is sent one way or another."""
 
+import hashlib
+import logging
 import re
 import time
+from collections.abc import AsyncIterator, Sequence
 
-import msgspec
 from aiohttp import web
 
-from es_rerank.pipeline.reranker import Reranker
+from es_rerank import metrics
 from es_rerank.protocol.errors import HttpError, bad_request
-from es_rerank.protocol.media import MAX_BODY_BYTES
+from es_rerank.protocol.limits import LimitExceeded
 from es_rerank.protocol.options import OPTION_HEADERS
-from es_rerank.protocol.outcome import Outcome
-from es_rerank.protocol.paths import Endpoint, route
+from es_rerank.protocol.outcome import Outcome, summarise
+from es_rerank.protocol.paths import SEARCHES, Endpoint, is_read, route
 from es_rerank.protocol.sniffing import advertise
-from es_rerank.proxy.answers import Answer, Forward, Rewritten
+from es_rerank.proxy.answers import Answer, Forward, Rewritten, json_response
 from es_rerank.proxy.bridge import Bridge
 from es_rerank.proxy.messages import Call, Headers, end_to_end
 from es_rerank.proxy.msearch import MsearchEndpoint
+from es_rerank.proxy.own import OwnEndpoints
 from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.search import SearchEndpoint
-from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
-from es_rerank.settings import Settings
+from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body, take_whole_body
+from es_rerank.proxy.upstream import Upstream
+from es_rerank.proxy.writes import MAX_RECEIPT_BYTES, WriteFollower
 
 _NOT_FORWARDED = {"host", "expect", *map(str.lower, OPTION_HEADERS)}
 _NEVER_RERANKED = {
@@ -29,92 +32,150 @@ _NEVER_RERANKED = {
     Endpoint.ASYNC_SEARCH: "async_search",
     Endpoint.MSEARCH_TEMPLATE: "template",
 }
+# A search's answer is held up to this size, so that one that breaks off can become a 502.
+_HELD_ANSWER_BYTES = 4 * 2**20
 _HOST = re.compile(r"(?P<name>[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]+))?")
+
+access_log = logging.getLogger("es_rerank.access")
 
 
 class Proxy:
-    def __init__(self, settings: Settings, upstream: Upstream, reranker: Reranker) -> None:
-        reranking = Reranking(settings, reranker, upstream)
-        self.is_ready = False
+    def __init__(
+        self, upstream: Upstream, reranking: Reranking, writes: WriteFollower, own: OwnEndpoints
+    ) -> None:
+        self.in_flight = 0
         self._upstream = upstream
-        self._reranker = reranker
+        self._reranking = reranking
+        self._writes = writes
+        self._own = own
         self._bridge = Bridge(upstream)
         self._single = SearchEndpoint(upstream, reranking)
         self._multi = MsearchEndpoint(upstream, reranking)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        start, extra = time.perf_counter(), Headers()
         path, _, query = request.raw_path.partition("?")
         endpoint, index = route(request.method, path)
-        is_search = endpoint not in (Endpoint.OTHER, Endpoint.OWN, Endpoint.SNIFF)
-        extra = Headers()
+        self.in_flight += 1
         try:
             if not path.startswith("/"):
                 raise bad_request("the request target must be a path")
             if endpoint is Endpoint.OWN:
-                return self._own(path)
-            body = await take_body(request, MAX_BODY_BYTES if is_search else SMALL_BODY_BYTES)
-            headers = end_to_end(request.headers, _NOT_FORWARDED)
-            own = {
-                name: request.headers[name] for name in OPTION_HEADERS if name in request.headers
-            }
-            call = await self._bridge.adapt(
-                Call(request.method, path, query, headers, body, own), extra
-            )
-            if is_search:
-                return await self._search(request, call, endpoint, index, extra)
-            if endpoint is Endpoint.SNIFF:
-                return await self._sniff(request, call, extra)
-            return await relay(request, await self._upstream.open(call), extra)
+                return await self._own.handle(request, path)
+            call = await self._bridge.adapt(await self._call(request, endpoint, path, query), extra)
+            response = await self._respond(request, call, endpoint, index, extra)
         except HttpError as error:
-            if is_search:
-                unreachable = isinstance(error, EngineUnreachable)
-                reason = "engine_unreachable" if unreachable else "bad_option"
-                extra["X-Rerank"] = str(Outcome("skipped", reason))
-            return _json(error.status, error.body(), extra)
+            if endpoint in SEARCHES:
+                _announce([Outcome("skipped", _reason_for(error))], extra)
+            response = json_response(error.status, error.body(), extra)
+        finally:
+            self.in_flight -= 1
+        if self._own.status == "draining":
+            response.force_close()
+        metrics.responses(f"{response.status // 100}xx").inc()
+        if self._reranking.settings.access_log:
+            _log_access(request, endpoint, response.status, extra, time.perf_counter() - start)
+        return response
+
+    async def _call(
+        self, request: web.BaseRequest, endpoint: Endpoint, path: str, query: str
+    ) -> Call:
+        body: bytes | AsyncIterator[bytes]
+        if endpoint in SEARCHES:
+            body = await take_whole_body(request, self._reranking.settings.max_body_bytes)
+        else:
+            body = await take_body(request)
+        return Call(
+            request.method,
+            path,
+            query,
+            end_to_end(request.headers, _NOT_FORWARDED),
+            body,
+            {name: request.headers[name] for name in OPTION_HEADERS if name in request.headers},
+            is_read=isinstance(body, bytes) and is_read(request.method, endpoint, query),
+            certificate=_certificate(request),
+        )
+
+    async def _respond(
+        self, request: web.BaseRequest, call: Call, endpoint: Endpoint, index: str, extra: Headers
+    ) -> web.StreamResponse:
+        if endpoint in SEARCHES:
+            return await self._search(request, call, endpoint, index, extra)
+        if endpoint is Endpoint.SNIFF:
+            return await self._sniff(request, call, extra)
+        if endpoint is Endpoint.WRITE and self._reranking.settings.embed_writes:
+            reply = await self._upstream.send(call, MAX_RECEIPT_BYTES)
+            self._writes.follow(call, index, reply)
+        else:
+            reply = await self._upstream.send(call, SMALL_BODY_BYTES, may_be_live=True)
+        return await relay(request, reply, extra)
 
     async def _search(
         self, request: web.BaseRequest, call: Call, endpoint: Endpoint, index: str, extra: Headers
     ) -> web.StreamResponse:
         start = time.perf_counter()
         answer = await self._answer(call, endpoint, index)
-        extra["X-Rerank"] = answer.outcome
-        elapsed = time.perf_counter() - start
         if isinstance(answer, Rewritten):
-            extra["Server-Timing"] = _timing(answer.reply.seconds, elapsed - answer.reply.seconds)
+            reply = answer.reply
+        else:
+            reply = await self._upstream.send(answer.call, _HELD_ANSWER_BYTES)
+        await self._reranking.orders.shared()
+        _announce(answer.outcomes, extra)
+        _time(reply.seconds, time.perf_counter() - start - reply.seconds, extra)
+        if isinstance(answer, Rewritten):
             return answer.response(request, extra)
-        source = await self._upstream.open(answer.call)
-        extra["Server-Timing"] = _timing(time.perf_counter() - start - elapsed, elapsed)
-        return await relay(request, source, extra)
+        return await relay(request, reply, extra)
 
     async def _answer(self, call: Call, endpoint: Endpoint, index: str) -> Answer:
-        if endpoint in _NEVER_RERANKED or not isinstance(call.body, bytes):
-            return Forward(
-                call, str(Outcome("skipped", _NEVER_RERANKED.get(endpoint, "too_large")))
-            )
+        if endpoint in _NEVER_RERANKED:
+            return Forward(call, [Outcome("skipped", _NEVER_RERANKED[endpoint])])
         if endpoint is Endpoint.MSEARCH:
-            return await self._multi.search(call, call.body, index)
-        return await self._single.search(call, call.body, index, endpoint is Endpoint.TEMPLATE)
+            return await self._multi.search(call, index)
+        return await self._single.search(call, index, endpoint is Endpoint.TEMPLATE)
 
     async def _sniff(self, request: web.BaseRequest, call: Call, extra: Headers) -> web.Response:
         """The address by which this client came is the one that is sure to work for it."""
         if not (host := _HOST.fullmatch(request.host)):
             raise bad_request("the Host header is not a host and port")
-        port = host["port"] or (443 if request.headers.get("X-Forwarded-Proto") == "https" else 80)
+        is_secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
         reply = await self._upstream.fetch(call)
-        body = advertise(reply.body, f"{host['name']}:{port}")
+        body = advertise(reply.body, f"{host['name']}:{host['port'] or (443 if is_secure else 80)}")
         return Rewritten(reply, body).response(request, extra)
 
-    def _own(self, path: str) -> web.Response:
-        if path.rstrip("/") != "/_rerank/health":
-            raise HttpError(404, "resource_not_found_exception", f"no such endpoint [{path}]")
-        if not self.is_ready:
-            return _json(503, msgspec.json.encode({"status": "loading"}))
-        return _json(200, msgspec.json.encode({"status": "ok", "backlog": self._reranker.backlog}))
+
+def _certificate(request: web.BaseRequest) -> bytes:
+    tls = request.get_extra_info("ssl_object")
+    return hashlib.sha256(tls.getpeercert(binary_form=True) or b"").digest() if tls else b""
 
 
-def _json(status: int, body: bytes, headers: Headers | None = None) -> web.Response:
-    return web.Response(status=status, body=body, headers=headers, content_type="application/json")
+def _reason_for(error: HttpError) -> str:
+    if isinstance(error, LimitExceeded):
+        return "over_limit"
+    return "engine_unreachable" if error.status >= 500 else "bad_option"
 
 
-def _timing(engine_seconds: float, own_seconds: float) -> str:
-    return f"engine;dur={engine_seconds * 1000:.1f}, rerank;dur={own_seconds * 1000:.1f}"
+def _announce(outcomes: Sequence[Outcome], headers: Headers) -> None:
+    headers["X-Rerank"] = summarise(outcomes)
+    for outcome in outcomes:
+        metrics.searches(outcome.status, outcome.reason or "", outcome.pipeline or "").inc()
+
+
+def _time(engine_seconds: float, own_seconds: float, headers: Headers) -> None:
+    metrics.search_seconds("engine").observe(engine_seconds)
+    metrics.search_seconds("rerank").observe(own_seconds)
+    timing = f"engine;dur={engine_seconds * 1000:.1f}, rerank;dur={own_seconds * 1000:.1f}"
+    headers["Server-Timing"] = timing
+
+
+def _log_access(
+    request: web.BaseRequest, endpoint: Endpoint, status: int, extra: Headers, seconds: float
+) -> None:
+    """Without the path, which may hold a document's id, and the query string."""
+    details = {
+        "method": request.method,
+        "endpoint": endpoint.name.lower(),
+        "status": status,
+        "ms": round(seconds * 1000, 1),
+        "rerank": extra.get("X-Rerank"),
+    }
+    access_log.info("%s %s %s %s ms %s", *details.values(), extra=details)

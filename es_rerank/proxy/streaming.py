@@ -1,57 +1,71 @@
 """Moving bodies between the caller and the engine in constant memory."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 import aiohttp
 from aiohttp import web
 
-from es_rerank.proxy.messages import Headers, end_to_end
-from es_rerank.proxy.upstream import read_all
+from es_rerank.protocol.errors import HttpError
+from es_rerank.protocol.limits import body_too_large
+from es_rerank.proxy.messages import Headers, Reply
 
 SMALL_BODY_BYTES = 65_536
 """Up to this size, one read and one write are quicker than streaming."""
 
+_BODY_SECONDS = 60
 
-async def take_body(request: web.BaseRequest, limit: int) -> bytes | AsyncIterator[bytes]:
-    """The request's body: whole if it fits the limit, otherwise as a stream."""
+
+async def take_body(request: web.BaseRequest) -> bytes | AsyncIterator[bytes]:
+    """The request's body: whole if it is small, otherwise as a stream."""
     if not request.body_exists:
         return b""
+    _invite_body(request)
+    if request.content_length is not None and request.content_length <= SMALL_BODY_BYTES:
+        return await request.content.read()
+    return request.content.iter_any()
+
+
+async def take_whole_body(request: web.BaseRequest, limit: int) -> bytes:
+    """Raises HttpError for one that is past the limit, or that does not arrive."""
+    if (request.content_length or 0) > limit:
+        raise body_too_large(limit)
+    _invite_body(request)
+    body = bytearray(request.content.read_nowait())
+    if not request.content.at_eof():
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while len(body) <= limit and (chunk := await request.content.readany()):
+                    body += chunk
+        except TimeoutError:
+            reason = f"the search's body did not arrive within {_BODY_SECONDS} seconds"
+            raise HttpError(408, "timeout_exception", reason) from None
+    if len(body) > limit:
+        raise body_too_large(limit)
+    return bytes(body)
+
+
+def _invite_body(request: web.BaseRequest) -> None:
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    head = bytearray()
-    if (request.content_length or 0) <= limit:
-        while len(head) <= limit:
-            if not (chunk := await request.content.readany()):
-                return bytes(head)
-            head += chunk
-    return _resume(bytes(head), request.content)
 
 
-async def _resume(head: bytes, rest: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    if head:
-        yield head
-    async for chunk in rest.iter_any():
-        yield chunk
-
-
-async def relay(
-    request: web.BaseRequest, source: aiohttp.ClientResponse, extra: Headers
-) -> web.StreamResponse:
+async def relay(request: web.BaseRequest, reply: Reply, extra: Headers) -> web.StreamResponse:
     """Pass the engine's response on as it is, with extra headers."""
-    async with source:
-        headers = end_to_end(source.headers)
-        headers.update(extra)
-        length = source.content_length
-        if request.method != "HEAD" and length is not None and length <= SMALL_BODY_BYTES:
-            body = await read_all(source)
-            return web.Response(status=source.status, headers=headers, body=body)
-        response = web.StreamResponse(status=source.status, headers=headers)
-        try:
-            await response.prepare(request)
-            async for chunk in source.content.iter_any():
+    reply.headers.update(extra)
+    if not reply.rest and request.method != "HEAD":
+        return web.Response(status=reply.status, headers=reply.headers, body=reply.body)
+    response = web.StreamResponse(status=reply.status, headers=reply.headers)
+    try:
+        await response.prepare(request)
+        if reply.rest:
+            await response.write(reply.body)
+            async for chunk in reply.rest.content.iter_any():
                 await response.write(chunk)
-        except (aiohttp.ClientError, ConnectionError):
-            # The status has gone out. Only a broken connection can say that the body is short.
-            if request.transport:
-                request.transport.abort()
-        return response
+    except (aiohttp.ClientError, ConnectionError):
+        # The status has gone out. Only a broken connection can say that the body is short.
+        if request.transport:
+            request.transport.abort()
+    finally:
+        reply.close()
+    return response

@@ -24,8 +24,15 @@ class TextVectors:
     @classmethod
     def from_vector(cls, vector: Floats | Sequence[float]) -> Self:
         """For a vector that was made elsewhere, and so has no tokens."""
-        passages = unit(np.array([vector], dtype=np.float64))
-        return cls(passages, np.empty((0, 0), dtype=np.uint8), np.empty(0))
+        return cls.from_chunks(np.array([vector], dtype=np.float64))
+
+    @classmethod
+    def from_chunks(cls, chunks: Floats) -> Self:
+        return cls(passages_of(chunks), np.empty((0, 0), dtype=np.uint8), np.empty(0))
+
+    @property
+    def nbytes(self) -> int:
+        return self.passages.nbytes + self.tokens.nbytes + self.weights.nbytes
 
     @property
     def pooled(self) -> Floats:
@@ -73,6 +80,12 @@ def unit(vectors: Floats) -> Floats:
     """Scaled to length 1 along the last axis. What is only rounding noise stays near zero."""
     lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
     return np.asarray(vectors / np.maximum(lengths, 1e-6)[..., None])
+
+
+def passages_of(chunks: Floats) -> Floats:
+    """(c, d) one vector for each chunk -> TextVectors.passages."""
+    chunks = unit(chunks)
+    return np.vstack([unit(chunks.mean(axis=0)), chunks]) if len(chunks) > 1 else chunks
 
 
 def centred(vectors: Floats) -> Floats:

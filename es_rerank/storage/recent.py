@@ -1,27 +1,65 @@
-"""The vectors of recently seen texts, in memory. It spares hashing a text and reading the store."""
+"""What a worker keeps in memory, by content: a key is the text itself, or a hash of it."""
 
 import sys
+from collections.abc import Hashable, Sequence
+from typing import Generic, TypeVar
+
+from cachetools import TTLCache
+
+from es_rerank import metrics
+
+T = TypeVar("T")
+
+# Python's own cost for an entry: its objects, and its place in the tables.
+_ENTRY_BYTES = 400
 
 
 class RecentVectors:
-    """Two generations: when the young one is half the limit, the old one is dropped.
+    """Documents' vectors by their text, which spares hashing it and reading the store.
 
-    Threads need no lock, because the worst that a race can do is lose an entry.
+    A search looks up every hit, so this is two plain dicts: when the young one is half the limit,
+    the old one is dropped.
     """
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: float) -> None:
         self._generation_bytes = max_bytes / 2
         self._young: dict[str, bytes] = {}
         self._old: dict[str, bytes] = {}
         self._young_bytes = 0
 
-    def get(self, text: str) -> bytes | None:
-        if (packed := self._young.get(text)) is None and (packed := self._old.get(text)):
-            self.put(text, packed)
-        return packed
+    def get(self, texts: Sequence[str]) -> list[bytes | None]:
+        found = [self._young.get(text) or self._revived(text) for text in texts]
+        misses = found.count(None)
+        metrics.count_lookups("documents", len(found) - misses, misses)
+        return found
 
     def put(self, text: str, packed: bytes) -> None:
         self._young[text] = packed
         self._young_bytes += sys.getsizeof(text) + sys.getsizeof(packed)
         if self._young_bytes > self._generation_bytes:
             self._old, self._young, self._young_bytes = self._young, {}, 0
+            if not self._generation_bytes:
+                self._old = {}
+
+    def _revived(self, text: str) -> bytes | None:
+        if packed := self._old.pop(text, None):
+            self.put(text, packed)
+        return packed
+
+
+class ExpiringCache(Generic[T]):
+    def __init__(self, name: str, max_bytes: float, seconds: float) -> None:
+        self._name = name
+        self._entries: TTLCache[Hashable, tuple[T, int]] = TTLCache(
+            max_bytes, seconds, getsizeof=lambda entry: entry[1]
+        )
+
+    def get(self, key: Hashable) -> T | None:
+        entry = self._entries.get(key)
+        metrics.lookups(self._name, "hit" if entry else "miss").inc()
+        return entry[0] if entry else None
+
+    def put(self, key: Hashable, value: T, size: int) -> None:
+        """`size` is the bytes that the key and the value hold."""
+        if size + _ENTRY_BYTES <= self._entries.maxsize:
+            self._entries[key] = value, size + _ENTRY_BYTES

@@ -1,99 +1,60 @@
-"""Document vectors on disk, in SQLite.
+"""What every store of document vectors promises.
 
 Keys are hashes of model and text, so an entry is never stale. Any number of threads and
-processes may use one store at a time.
+processes may use one store at a time. An entry is read whole and as it was written, or not at all.
 """
 
-import sqlite3
-import threading
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Protocol
 
-from es_rerank.errors import Problem
+import xxhash
 
-FORMAT_VERSION = 1
+from es_rerank.breaker import Breaker
 
-StoreError = sqlite3.Error
-
-_EVICTION_BATCH = 64
+Entries = Sequence[tuple[bytes, bytes]]
 
 
-class VectorStore:
-    def __init__(self, path: Path, max_bytes: int) -> None:
-        self.path = path
-        self.evicted = 0
-        """How many entries this process has dropped to stay within max_bytes."""
-        self._max_bytes = max_bytes
-        self._local = threading.local()
-        self._connections: list[sqlite3.Connection] = []
-        try:
-            # Vectors give away much of their text, so other users are kept out.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(mode=0o600)
-            self._create()
-        except (OSError, StoreError) as error:
-            self.close()
-            raise Problem(
-                f"Cannot open the vector store {path}: {error}. "
-                "If it is damaged, delete it: it can be filled again."
-            ) from None
+class VectorStore(Protocol):
+    """Methods block, and raise Problem if the store cannot be used."""
+
+    evicted: int
+    """How many entries this process has dropped to stay within the size limit."""
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """The entries that exist."""
-        marks = ",".join("?" * len(keys))
-        return dict(
-            self._db.execute(f"SELECT key, value FROM vectors WHERE key IN ({marks})", keys)
-        )
+
+    def missing(self, keys: Sequence[bytes]) -> set[bytes]: ...
+
+    def put(self, entries: Entries) -> None:
+        """Add those that are new, and drop the oldest if the store has outgrown its limit."""
+
+    def close(self) -> None: ...
+
+
+def checksum(key: bytes, value: bytes) -> bytes:
+    """Covers the key, as a damaged index could lead to another document's vectors."""
+    return xxhash.xxh3_64_digest(value, int.from_bytes(key[:8]))
+
+
+class ForgivingStore:
+    """For searches, to which a store that fails is an empty one."""
+
+    def __init__(self, store: VectorStore) -> None:
+        self.evicted = 0
+        self._store = store
+        # Apart, because a full disk can still be read.
+        self._reads, self._writes = Breaker("store_reads"), Breaker("store_writes")
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        return self._reads.attempt(self._store.get, keys) or {}
 
     def missing(self, keys: Sequence[bytes]) -> set[bytes]:
-        marks = ",".join("?" * len(keys))
-        rows = self._db.execute(f"SELECT key FROM vectors WHERE key IN ({marks})", keys)
-        return set(keys) - {key for (key,) in rows}
+        missing = self._reads.attempt(self._store.missing, keys)
+        return set(keys) if missing is None else missing
 
-    def put(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
-        """Add entries, all or none, and drop the oldest if the store has outgrown its limit."""
-        with self._db as db:
-            db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", entries)
-            while self._used_bytes() > self._max_bytes:
-                oldest = f"SELECT rowid FROM vectors ORDER BY rowid LIMIT {_EVICTION_BATCH}"
-                dropped = db.execute(f"DELETE FROM vectors WHERE rowid IN ({oldest})").rowcount
-                self.evicted += dropped
-                if not dropped:
-                    break
+    def put(self, entries: Entries) -> None:
+        if not self._reads.is_resting:  # Or a search would wait for a store that hangs.
+            self._writes.attempt(self._store.put, entries)
 
     def close(self) -> None:
-        for connection in self._connections:
-            connection.close()
-
-    @property
-    def _db(self) -> sqlite3.Connection:
-        """This thread's connection."""
-        if not hasattr(self._local, "db"):
-            db = self._local.db = sqlite3.connect(self.path, check_same_thread=False)
-            self._connections.append(db)
-            # With a write-ahead log, a power cut can lose the last entries but not tear one.
-            db.execute("PRAGMA synchronous = NORMAL")
-            db.execute(f"PRAGMA mmap_size = {self._max_bytes}")
-        connection: sqlite3.Connection = self._local.db
-        return connection
-
-    def _create(self) -> None:
-        version = self._pragma("user_version")
-        if version > FORMAT_VERSION:
-            raise Problem(
-                f"The vector store {self.path} has format {version}, from a newer es_rerank. "
-                "Upgrade, or set another cache_dir."
-            )
-        if version == 0:
-            self._db.executescript(f"""
-                PRAGMA journal_mode = WAL;
-                CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value BLOB NOT NULL);
-                PRAGMA user_version = {FORMAT_VERSION};
-            """)
-
-    def _used_bytes(self) -> int:
-        pages = self._pragma("page_count") - self._pragma("freelist_count")
-        return pages * self._pragma("page_size")
-
-    def _pragma(self, name: str) -> int:
-        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+        self._store.close()

@@ -48,7 +48,7 @@ def test_the_indexs_vectors_are_used_instead_of_embedding(
     engine, configured, new_index, embedder, extra
 ):
     # The titles say nothing, so only the vectors can tell the documents apart.
-    vectors = [embedder.embed_document(text).pooled.tolist() for text in HELP]
+    vectors = [each.pooled.tolist() for each in embedder.embed_documents(list(HELP))]
     kind = {"type": "dense_vector", "dims": 384} if engine.is_elasticsearch else {"type": "float"}
     index = new_index([{"title": "a bike seat", "v": vector} for vector in vectors], {"v": kind})
     held, body = configured.pipeline("held"), {"query": {"match": {"title": "bike seat"}}} | extra

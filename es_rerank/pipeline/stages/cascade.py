@@ -8,7 +8,7 @@ import numpy as np
 from es_rerank.pipeline.stages.listwise import AnyListwise
 from es_rerank.pipeline.stages.pairwise import AnyPairwise, Rrf, Vote
 from es_rerank.pipeline.stages.pointwise import AnySignal, Engine, Signal
-from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight
+from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight, run_stages
 from es_rerank.pipeline.window import Window
 from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.fusion import best_first
@@ -49,9 +49,7 @@ class Prune(Stage, frozen=True):
 
     def apply(self, window: Window, scores: Floats) -> Floats:
         best = np.sort(best_first(scores)[: max(self.keep, 2)])
-        kept, rescored = window.take(best), np.zeros(len(best))
-        for stage in self.stages:
-            rescored = stage.apply(kept, rescored)
+        rescored = run_stages(self.stages, window.take(best))[-1]
         result = scores.copy()
         result[best] = rescored - rescored.min() + scores[best].min() + 1e-6
         return result

@@ -65,6 +65,9 @@ class Maxsim(Signal, frozen=True):
     def signal(self, window: Window) -> Floats:
         query, hits = window.query_vectors, window.documents
         assert query
+        if not len(query.tokens):
+            # A model server gives no token vectors. This keeps the weights in balance.
+            return hits.best_cosines(query.pooled)
         return maxsim(
             query.tokens, query.weights, hits.tokens, hits.token_starts, len(query.pooled)
         )

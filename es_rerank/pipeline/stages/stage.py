@@ -5,12 +5,15 @@ its part in a hit's explanation. It is given at least two hits.
 """
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 from typing import Annotated, ClassVar
 
 import msgspec
+import numpy as np
 
+from es_rerank import metrics
 from es_rerank.pipeline.window import Window
 from es_rerank.ranking.arrays import Floats
 
@@ -55,3 +58,13 @@ class Stage(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag=_snake_
             for key, value in settings
         ]
         return f"{self.__struct_config__.tag}({', '.join(described)})"
+
+
+def run_stages(stages: Iterable[Stage], window: Window) -> list[Floats]:
+    """The scores at the start, and after each stage."""
+    scores = [np.zeros(len(window))]
+    for stage in stages:
+        start = time.perf_counter()
+        scores.append(stage.apply(window, scores[-1]))
+        metrics.stage_seconds(stage.__struct_config__.tag).observe(time.perf_counter() - start)
+    return scores

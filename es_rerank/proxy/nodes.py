@@ -1,0 +1,52 @@
+"""The engine's nodes, and which of them to try first."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from es_rerank import metrics
+
+_PROBE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Nodes:
+    """They take turns. One that fails goes to the back until it answers a probe."""
+
+    def __init__(self, probe: Callable[[str], Awaitable[bool]]) -> None:
+        self.addresses: list[str] = []
+        self._probe = probe
+        self._down: dict[str, asyncio.Task[None]] = {}
+
+    def use(self, addresses: Sequence[str]) -> None:
+        self.addresses = list(addresses)
+        for address in self._down.keys() - addresses:
+            self._stop_watching(address)
+
+    def in_turn(self) -> list[str]:
+        """Those that are down come too: with no other left, one may just have come back."""
+        self.addresses.append(self.addresses.pop(0))
+        return sorted(self.addresses, key=self._down.__contains__)
+
+    def failed(self, address: str, cause: str) -> None:
+        metrics.failures("engine").inc()
+        if address in self.addresses and address not in self._down:
+            log.warning("Cannot reach the engine at %s: %s", address, cause)
+            metrics.breaker_open("engine").inc()
+            self._down[address] = asyncio.create_task(self._watch(address))
+
+    def answered(self, address: str) -> None:
+        if address in self._down:
+            log.info("The engine at %s answers again.", address)
+            self._stop_watching(address)
+
+    async def _watch(self, address: str) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            if await self._probe(address):
+                self.answered(address)
+
+    def _stop_watching(self, address: str) -> None:
+        metrics.breaker_open("engine").dec()
+        self._down.pop(address).cancel()
