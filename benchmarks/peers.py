@@ -1,12 +1,13 @@
 """The peers of `benchmarks.models`. This file runs in their environments, not in es_rerank's.
 
-`python peers.py NAME KIND MODEL MAX_TOKENS SCRATCH` reads one JSON list of inputs a line, and
-answers each with the seconds that they took and the outputs.
+`python peers.py NAME KIND MODEL MAX_TOKENS SCRATCH` reads a batch size and a list of calls on
+each line, and answers with the seconds that they took and their outputs.
 """
 
 import asyncio
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -16,9 +17,6 @@ from pathlib import Path
 from typing import Any
 
 Run = Callable[[list[Any]], Any]
-
-# Each peer is tried at these batch sizes, as on a CPU its default is seldom its best.
-BATCH_SIZES = (32, 8, 1)
 
 
 @dataclass(frozen=True)
@@ -117,8 +115,15 @@ def fastembed(model: Model, batch_size: int) -> Run:
 def infinity(model: Model, batch_size: int, engine: str = "torch") -> Run:
     from infinity_emb import AsyncEmbeddingEngine, EngineArgs
 
+    source: str | Path = model.name
+    if engine == "optimum":
+        # It wants a folder with one graph, which it optimises itself.
+        others = shutil.ignore_patterns("onnx", "openvino", "model.onnx")
+        source = model.scratch / f"infinity-{batch_size}"
+        shutil.copytree(model.exported(), source, ignore=others, dirs_exist_ok=True)
+        shutil.copy(model.exported() / "onnx/model.onnx", source)
     arguments = EngineArgs(
-        model_name_or_path=str(model.exported()) if engine == "optimum" else model.name,
+        model_name_or_path=str(source),
         batch_size=batch_size,
         engine=engine,
         device="cpu",

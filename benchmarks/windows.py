@@ -72,7 +72,7 @@ async def main() -> None:
     async with indexed(documents) as (url, index):
         warm(url, index)
         with proxy_process(url, "--config", str(METHODS)) as proxy, TextReranker() as library:
-            measure(Client(url, index), Client(proxy, index), library, queries)
+            measure(Client(url, index), Client(proxy.url, index), library, queries)
 
 
 if __name__ == "__main__":

@@ -184,12 +184,17 @@ def for_one_command(settings: Settings) -> Settings:
     )
 
 
-def listen(settings: Settings) -> list[socket.socket]:
+def listen(settings: Settings, is_shared: bool = False) -> list[socket.socket]:
+    """The kernel spreads new connections over shared sockets that have the same port."""
     sockets, port = list[socket.socket](), settings.port
     try:
         found = socket.getaddrinfo(settings.host, port, type=socket.SOCK_STREAM)
         for family, host in dict.fromkeys((family, address[0]) for family, *_, address in found):
-            sockets.append(socket.create_server((host, port), family=family, backlog=_BACKLOG))
+            sockets.append(
+                socket.create_server(
+                    (host, port), family=family, backlog=_BACKLOG, reuse_port=is_shared
+                )
+            )
             port = sockets[0].getsockname()[1]
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]

@@ -5,14 +5,16 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
 from es_rerank.app import for_one_command, serving
 from es_rerank.errors import Problem
+from es_rerank.models.shelf import Slot
 from es_rerank.pipeline.models import Models
 from es_rerank.pipeline.stages import Need
 from es_rerank.protocol.body import UNREADABLE
@@ -122,7 +124,7 @@ def _store(settings: Settings) -> Finding:
 
 async def _models(settings: Settings, models: Models) -> AsyncIterator[Finding]:
     needs = [settings.pipeline_named(name).needs for name in settings.standing_pipelines]
-    wanted = [
+    wanted: list[tuple[str, Slot[Any], Need]] = [
         (settings.model, models.shelf.embedders.main, Need.VECTORS | Need.EMBEDDER),
         (settings.cross_encoder, models.shelf.cross_encoders.main, Need.CROSS_ENCODER),
     ]

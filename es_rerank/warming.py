@@ -6,15 +6,16 @@ run passes over whatever the first one finished.
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from es_rerank.errors import Problem
 from es_rerank.pipeline.filling import Tally, fill
 from es_rerank.protocol.body import UNREADABLE
-from es_rerank.protocol.documents import document_text, read_values
+from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.response import Hit, Hits
@@ -47,7 +48,7 @@ async def warm(
         pages = await stack.enter_async_context(aclosing(scroll(upstream, call, index, fields)))
         async for total, hits in pages:
             progress.total = progress.total or total
-            texts = [document_text(read_values(hit.source, fields, is_source=True)) for hit in hits]
+            texts = document_texts([hit.source for hit in hits], fields)
             async for _ in fill(models, texts, progress):
                 report(progress)
         progress.evicted = models.store.evicted

@@ -1,6 +1,7 @@
 """The processes of `es-rerank serve`: one alone, or several that a supervisor keeps running."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -13,6 +14,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+
+import msgspec
 
 from es_rerank import metrics
 from es_rerank.app import FINISH_SECONDS, Crew, listen, require_no_credentials, serving, url_of
@@ -36,6 +39,9 @@ async def work(
     """Serves until it is cancelled."""
     hangups = _hangups()
     async with serving(settings, reread, crew) as app:
+        # What is loaded stays for good, and a search's own objects die without the collector.
+        gc.freeze()
+        gc.set_threshold(20_000)
         announce(app.url)
         while await hangups.wait():
             hangups.clear()
@@ -44,15 +50,23 @@ async def work(
 
 
 async def supervise(settings: Settings, reread: Reread, announce: Announce) -> None:
-    """The supervisor holds the port open, so connections wait while a worker is replaced."""
+    """The supervisor holds each worker's socket, so connections wait while it is replaced."""
     require_no_credentials(settings)
     hangups = _hangups()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="es-rerank-"))
         os.environ[metrics.SHARED_FOLDER_VARIABLE] = folder
-        sockets = [stack.enter_context(each) for each in listen(settings)]
-        crew = Crew(sockets, Path(folder), partial(os.kill, os.getpid(), signal.SIGHUP))
-        posts = [_Post(settings, reread, crew) for _ in range(settings.workers)]
+        # Alone first, or a second proxy could share the port without a word.
+        for each in listen(settings):
+            with each:
+                placed = msgspec.structs.replace(settings, port=each.getsockname()[1])
+        tell_all = partial(os.kill, os.getpid(), signal.SIGHUP)
+        crews = [
+            Crew(listen(placed, is_shared=True), Path(folder), tell_all)
+            for _ in range(settings.workers)
+        ]
+        sockets = [stack.enter_context(each) for crew in crews for each in crew.sockets]
+        posts = [_Post(settings, reread, crew) for crew in crews]
         keepers = []
         try:
             for post in posts:

@@ -18,7 +18,7 @@ from es_rerank.evaluation.inputs import read_corpus, read_run
 from es_rerank.evaluation.tables import read_text
 from es_rerank.evaluation.task import Task
 from es_rerank.library import rerank_texts
-from es_rerank.protocol.documents import document_text, read_values
+from es_rerank.protocol.documents import document_text, document_texts
 from es_rerank.protocol.options import MAX_DEADLINE_MS
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import QueryText
@@ -126,7 +126,7 @@ async def engine_searcher(
                 cause = data[:300].decode(errors="replace")
                 raise Problem(f"The search for {task.queries[query]!r} got a {r.status}: {cause}")
             hits = msgspec.json.decode(data, type=_Answer).hits.hits
-            texts = (document_text(read_values(hit.source, None, is_source=True)) for hit in hits)
+            texts = document_texts([hit.source for hit in hits], None)
             titles = {hit.id: _title(text) for hit, text in zip(hits, texts, strict=True)}
             return Served(titles, milliseconds, r.headers["X-Rerank"])
 

@@ -38,10 +38,13 @@ def build_bert(config: Mapping[str, Any], weights: Weights, classifier: bool) ->
     hidden = graph.embeddings(first_position=0 if is_bert else config["pad_token_id"] + 1)
     for layer in range(layers):
         at = f"encoder.layer.{layer}"
-        attended = graph.attention(hidden, f"{at}.attention.self", config["num_attention_heads"])
+        attention = f"{at}.attention.self", config["num_attention_heads"]
         if classifier and layer == layers - 1:
-            # From here on no token looks at another, and the head reads only the first.
-            attended, hidden = graph.first_token(attended), graph.first_token(hidden)
+            # The head reads only the first token, so only that one need look at the others.
+            everything, hidden = hidden, graph.first_token(hidden)
+            attended = graph.attention_of(hidden, everything, *attention)
+        else:
+            attended = graph.attention(hidden, *attention)
         projected = graph.dense(attended, f"{at}.attention.output.dense")
         hidden = graph.add_and_normalise(projected, hidden, f"{at}.attention.output.LayerNorm")
         expanded = graph.node("Gelu", graph.dense(hidden, f"{at}.intermediate.dense"), ms=True)
@@ -85,6 +88,11 @@ class _Graph:
         )
         inputs = values, weights, bias, scale, scales, "", zero
         return self.node("QAttention", *inputs, ms=True, num_heads=heads)
+
+    def attention_of(self, some: str, everything: str, name: str, heads: int) -> str:
+        keys, values = (self.dense(everything, f"{name}.{part}") for part in ("key", "value"))
+        queries = self.dense(some, f"{name}.query")
+        return self.node("MultiHeadAttention", queries, keys, values, ms=True, num_heads=heads)
 
     def dense(self, hidden: str, name: str) -> str:
         weights, scales, bias = self._quantised(name)

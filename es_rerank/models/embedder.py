@@ -1,8 +1,8 @@
 """Text to vectors, with a local model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from es_rerank.errors import Problem
 from es_rerank.models.gpu import GpuRuntime, quickest
 from es_rerank.models.kinds import MAX_CHUNKS, Embedder
 from es_rerank.models.runtime import MAX_CHARS_PER_TOKEN, Runtime, Tokens, loading
-from es_rerank.ranking.arrays import Floats, Indices
+from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.maxsim import sign_bits
 from es_rerank.ranking.sif import sif_cosines
-from es_rerank.ranking.vectors import TextVectors, passages_of
+from es_rerank.ranking.vectors import TextVectors, lengths, passages_of
 
 # A document keeps the tokens with the longest vectors, which leaves out punctuation and filler.
 _KEPT_TOKENS = 96
@@ -89,11 +89,10 @@ class LocalEmbedder(Embedder):
         if chunks[0]:
             content = [out[first : first + len(c)] for out, c in zip(outputs, chunks, strict=True)]
             kept = _KEPT_TOKENS + _KEPT_PER_FURTHER_CHUNK * (len(chunks) - 1)
-            tokens = _distinct_tokens(np.concatenate(chunks), np.concatenate(content), kept)
+            tokens = _distinct_tokens(chain(*chunks), np.concatenate(content), kept)
         else:
             tokens = outputs[0][:1]
-        weights = np.linalg.norm(tokens, axis=1).astype(float)
-        return TextVectors(passages_of(pooled), sign_bits(tokens), weights)
+        return TextVectors(passages_of(pooled), sign_bits(tokens), lengths(tokens).astype(float))
 
     def _ids(self, text: str) -> list[int]:
         text = text[: self._max_chars]
@@ -105,7 +104,7 @@ class LocalEmbedder(Embedder):
     def _pool(self, tokens: NDArray[np.float32], start: int) -> NDArray[np.float32]:
         match self._recipe.pooling:
             case "mean":
-                pooled = tokens[start:].mean(axis=0)
+                pooled = tokens[start:].sum(axis=0)  # Only its direction counts.
             case "max":
                 pooled = tokens[start:].max(axis=0)
             case "cls":
@@ -122,11 +121,18 @@ def _chunks(ids: list[int], room: int) -> list[list[int]]:
     return [chunk.tolist() for chunk in np.array_split(np.array(ids), -(-len(ids) // room))]
 
 
-def _distinct_tokens(ids: Indices, tokens: NDArray[np.float32], most: int) -> NDArray[np.float32]:
+def _distinct_tokens(
+    ids: Iterable[int], tokens: NDArray[np.float32], most: int
+) -> NDArray[np.float32]:
     """One summed vector per distinct token. It halves storage and matching, and ranks as well."""
-    order = np.argsort(ids, kind="stable")
-    _, firsts, counts = np.unique(ids[order], return_index=True, return_counts=True)
-    sums: NDArray[np.float32] = tokens[order[firsts]]
-    for row in np.flatnonzero(counts > 1):
-        sums[row] = tokens[order[firsts[row] : firsts[row] + counts[row]]].sum(axis=0)
-    return sums[np.argsort(-np.linalg.norm(sums, axis=1) / counts, kind="stable")[:most]]
+    places: dict[int, list[int]] = {}
+    for at, id_ in enumerate(ids):
+        places.setdefault(id_, []).append(at)
+    sums = tokens[[each[0] for each in places.values()]]
+    for row, each in enumerate(places.values()):
+        if len(each) > 1:
+            sums[row] = tokens[each].sum(axis=0)
+    if len(sums) <= most:
+        return sums
+    strengths = lengths(sums) / [len(each) for each in places.values()]
+    return sums[np.argsort(-strengths, kind="stable")[:most]]

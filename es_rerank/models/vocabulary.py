@@ -29,6 +29,8 @@ _FOREIGN_WORDS = frozenset(
     los med met mga mit na ng nicht nie niet non och og op os ou para pas per por pour que se sie
     sur te tidak um un una und une untuk van ve von voor wird ya yang za zu""".split()
 )
+_FOREIGN_BYTES = frozenset(word.encode() for word in _FOREIGN_WORDS)
+_LETTERS_ONLY = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
 
 
 class Vocabulary:
@@ -48,6 +50,8 @@ class Vocabulary:
         if UNSPACED_RUN.search(query) or _NON_LATIN_WORD.search(query):
             return False
         sample = " ".join(text[:_SAMPLED_CHARS] for text in documents[:_SAMPLED_DOCUMENTS]).lower()
+        if _is_plainly_english(sample):
+            return True
         if not sample.isascii():
             # Two characters of Chinese are about a word.
             sample = UNSPACED_RUN.sub(lambda run: " 文" * (len(run[0]) // 2), sample)
@@ -61,3 +65,11 @@ class Vocabulary:
         return foreign < _MANY_FOREIGN_SHARE * len(words) and known >= _MIN_KNOWN_SHARE * len(
             long_words
         )
+
+
+def _is_plainly_english(sample: str) -> bool:
+    """A quick look that settles most searches. It counts more as foreign than the full one."""
+    plain = sample.encode("ascii", "ignore")
+    words = plain.translate(_LETTERS_ONLY).split()
+    foreign = len(sample) - len(plain) + sum(map(_FOREIGN_BYTES.__contains__, words))
+    return foreign <= _SOME_FOREIGN_SHARE * len(words)

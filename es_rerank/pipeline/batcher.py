@@ -6,10 +6,12 @@ event loop touches this state.
 """
 
 import asyncio
+import os
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -80,7 +82,7 @@ class Batcher(Generic[Item, T]):
         self.breaker = Breaker(work.name)
         self._work = work
         self._is_quiet = is_quiet
-        self._pool = ThreadPoolExecutor(work.lanes, work.name)
+        self._pool = ThreadPoolExecutor(work.lanes, work.name, _yield_to_others)
         self._searches = deque[Ticket[Item, T]]()
         self._background = deque[Ticket[Item, T]]()
         self._leftovers = OrderedDict[Item, None]()
@@ -99,7 +101,9 @@ class Batcher(Generic[Item, T]):
             self._forget_leftover(item)
         if ticket.pending:
             (self._background if is_background else self._searches).append(ticket)
-            self._dispatch()
+            # After two turns of the loop a search has gone to the engine, which is more urgent.
+            loop = asyncio.get_running_loop()
+            loop.call_soon(loop.call_soon, self._dispatch)
         return ticket
 
     async def aclose(self) -> None:
@@ -222,3 +226,9 @@ class Batcher(Generic[Item, T]):
             # As a change, because another model's queue may share the gauge.
             metrics.queue_depth(self._work.name).inc(depth - self._depth)
             self._depth = depth
+
+
+def _yield_to_others() -> None:
+    """On Linux, a thread of this kind has its full share of a core but does not push in."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,9 +1,10 @@
 """One pass of a pipeline over a window, with whatever the models have given so far."""
 
 import math
-from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
@@ -15,8 +16,7 @@ from es_rerank.ranking.placement import Ranking, place
 from es_rerank.ranking.vectors import TextVectors
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(msgspec.Struct, frozen=True):
     ranking: Ranking
     choice: str | None
     ranked: int
@@ -52,7 +52,7 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     ready = np.array(list(map(bool, window.packed)) if window.packed else [True] * len(window))
     tiers = safeguards.tiers(window.query, window.texts, window.engine_scores)
     groups = [(positions, tier[0]) for tier in tiers if len(positions := tier[ready[tier]]) > 1]
-    windows = [window.take(positions, int(above)) for positions, above in groups]
+    windows = [window if len(at) == len(window) else window.take(at, int(up)) for at, up in groups]
     if windows:
         pipeline = pipeline.for_window(max(windows, key=len), len(window))
     parts = [(at, pipeline.parts(each)) for (at, _), each in zip(groups, windows, strict=True)]

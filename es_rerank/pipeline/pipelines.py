@@ -38,7 +38,8 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     def parts(self, window: Window) -> Floats:
         """(n, stages): what each stage adds to each hit's score."""
-        return np.diff(run_stages(self.stages, window), axis=0).T
+        scores = np.array(run_stages(self.stages, window))
+        return (scores[1:] - scores[:-1]).T
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

@@ -12,11 +12,14 @@ from es_rerank.ranking.graph import MAX_COMPLETE
 from es_rerank.ranking.mmr import redundancy
 from es_rerank.ranking.terms import UNSPACED_RUN
 
-_POINTWISE = (Engine(weight=0.25), Cosine(weight=0.4), Maxsim(weight=0.35))
+_POOLED = (Engine(weight=0.25), Cosine(weight=0.4))
+# MaxSim is the dearest stage, and seldom lifts a hit that both of the others put low.
+_POINTWISE = (*_POOLED, Maxsim(weight=0.35, share=0.4))
 _DEFAULT = (*_POINTWISE, Feedback(), Smooth())
 # The cross-encoder comes before the feedback, which then learns from better hits.
 _CASCADE = (
-    *_POINTWISE,
+    *_POOLED,
+    Maxsim(weight=0.35),
     CrossEncoder(),
     TermFeedback(weight=0.2, temperature=0.8),
     Feedback(weight=0.6, temperature=0.8),
@@ -38,7 +41,7 @@ class Choice(Pipeline, frozen=True, kw_only=True):
 
 
 _STATISTICS = Choice(_LEXICAL, name="statistics")
-_PRUNED = Choice((*_POINTWISE[:2], Prune(_DEFAULT, keep=200)), name="pruning")
+_PRUNED = Choice((*_POOLED, Prune(_DEFAULT, keep=200)), name="pruning")
 _CHUNKED = Choice(_POINTWISE, name="chunked")
 _MMR = Choice(_VARIED, name="mmr")
 _FUSION = Choice(_DEFAULT, name="fusion")

@@ -6,13 +6,14 @@ gives nothing, the hits are ranked by their words.
 """
 
 import asyncio
+import struct
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import TypeVar, TypeVarTuple
 
-import numpy as np
+import msgspec
+from msgspec.structs import replace
 
 from es_rerank.models.kinds import Embedder
 from es_rerank.pipeline import safeguards
@@ -27,7 +28,7 @@ from es_rerank.pipeline.window import Window
 from es_rerank.protocol.outcome import KeepEngineOrder, degraded
 from es_rerank.protocol.query_text import QueryText
 from es_rerank.ranking.vectors import TextVectors
-from es_rerank.storage.recent import ExpiringCache
+from es_rerank.storage.recent import ExpiringCache, fingerprints
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -43,8 +44,7 @@ _MAX_INLINE_HITS = 200
 _MAX_FALLBACKS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(msgspec.Struct, frozen=True):
     """A search that the engine has yet to answer."""
 
     pipeline: Pipeline
@@ -58,8 +58,7 @@ class Job:
             self.head_start[1].abandon()
 
 
-@dataclass(frozen=True, slots=True)
-class _Clock:
+class _Clock(msgspec.Struct, frozen=True):
     start: float
     seconds: float
 
@@ -208,6 +207,5 @@ def _content_key(job: Job, window: Window) -> Hashable | None:
     """All that a ranking depends on. None if that includes fields, or the time of day."""
     if window.fields or job.query.vector:
         return None
-    # SipHash under a secret key, which Python computes anyway to look up each text's vectors.
-    texts = np.fromiter(map(hash, window.texts), np.int64, len(window))
-    return job.pipeline, job.query, texts.tobytes(), window.engine_scores.tobytes()
+    texts = struct.pack(f"{len(window)}q", *fingerprints(window.texts))
+    return job.pipeline, job.query, texts, window.engine_scores.tobytes()

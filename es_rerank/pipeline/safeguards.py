@@ -7,7 +7,7 @@ only trade places with their own kind.
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def tiers(query: str, texts: Sequence[str], scores: Floats) -> list[Indices]:
     above, below = scores[:-1], scores[1:]
     fences = set((np.flatnonzero((above > _CLIFF * below) | (above > _PINNED_SCORE)) + 1).tolist())
     fences.add(_leading_exact_matches(query, texts))
-    return np.split(np.arange(len(scores)), sorted(fences - {0, len(scores)}))
+    return [np.arange(*ends) for ends in pairwise(sorted(fences | {0, len(scores)}))]
 
 
 def _leading_exact_matches(query: str, texts: Sequence[str]) -> int:

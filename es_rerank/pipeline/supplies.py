@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from es_rerank import metrics
 from es_rerank.breaker import PAUSE_SECONDS
@@ -15,7 +17,7 @@ from es_rerank.models.kinds import CHARS_PER_TOKEN, CrossEncoder, Embedder, Pair
 from es_rerank.pipeline.batcher import Batcher, Ticket, Work
 from es_rerank.pipeline.window import Window
 from es_rerank.ranking.vectors import TextVectors
-from es_rerank.storage.recent import ExpiringCache, RecentVectors
+from es_rerank.storage.recent import ExpiringCache, RecentVectors, fingerprints
 from es_rerank.storage.vectors import VectorStore
 
 MAX_BACKLOG_TOKENS = 4_000_000
@@ -43,10 +45,11 @@ class QuerySupply:
         self._cache = ExpiringCache[TextVectors](
             "queries", budget.memory_bytes * SMALL_CACHE_SHARE, budget.cache_seconds
         )
-        # Queries that share a batch on a CPU would each wait for all the others.
-        batch_tokens = embedder.batch_tokens if embedder.lanes else 1
-        lanes = embedder.lanes or budget.threads
-        work = Work("queries", embedder.embed_queries, _tokens, self._keep, batch_tokens, lanes)
+        # Queries that run back to back on one core find the model's weights in its caches.
+        lanes = embedder.lanes or max(budget.threads // 2, 1)
+        work = Work(
+            "queries", embedder.embed_queries, _tokens, self._keep, embedder.batch_tokens, lanes
+        )
         self.batcher = Batcher(work, lambda: True)
 
     def request(self, query: str) -> Ticket[str, TextVectors]:
@@ -149,23 +152,18 @@ class PairSupply:
         self, query: str, texts: Sequence[str], seconds: float
     ) -> tuple[dict[str, float], bool]:
         """As many as the time allows, top down; and whether any failed."""
-        cached = {text: self._cache.get(_pair_key((query, text))) for text in texts}
+        cached = {text: self._cache.get(tuple(fingerprints([query, text]))) for text in texts}
         scores = {text: score for text, score in cached.items() if score is not None}
         ticket = self.batcher.submit((query, text) for text in texts if text not in scores)
         scores |= {text: score for (_, text), score in (await ticket.wait(seconds)).items()}
         return scores, ticket.has_failed
 
     def _keep(self, pair: Pair, score: float) -> None:
-        self._cache.put(_pair_key(pair), score, 0)
+        self._cache.put(tuple(fingerprints(pair)), score, 0)
 
 
 def _pair_tokens(pair: Pair) -> int:
     return sum(map(_tokens, pair))
-
-
-def _pair_key(pair: Pair) -> tuple[int, ...]:
-    """Python's hash of a text is SipHash under a secret key, so nobody can forge a match."""
-    return tuple(map(hash, pair))
 
 
 def _gaps(window: Window) -> list[str]:

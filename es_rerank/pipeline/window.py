@@ -1,9 +1,12 @@
 """What a stage may know about the hits that it ranks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
 
 from es_rerank.models.kinds import Embedder
 from es_rerank.ranking.arrays import Floats, Indices
@@ -26,19 +29,18 @@ class PairScores:
     wanted: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(msgspec.Struct, frozen=True, dict=True):
     """Hits in the engine's order. The optional parts are there if a stage says it needs them."""
 
     query: str
     texts: Sequence[str]
     engine_scores: Floats
-    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    fields: Mapping[str, Sequence[Any]] = {}
     """For each field that a stage names, every hit's value, or None."""
     embedder: Embedder | None = None
     query_vectors: TextVectors | None = None
     packed: Sequence[bytes | None] | None = None
-    pairs: PairScores = field(default_factory=PairScores)
+    pairs: PairScores = msgspec.field(default_factory=PairScores)
     hits_above: int = 0
     """How many hits of the search are sure to stay above these."""
 
@@ -81,7 +83,7 @@ class Window:
     @cached_property
     def vectors(self) -> Floats:
         """(n, d) one for each whole document."""
-        return self.documents.passages[self.documents.passage_starts]
+        return self.documents.wholes()
 
     @cached_property
     def centred(self) -> Floats:

@@ -1,7 +1,6 @@
 """A search body, readable as values and rewritable without touching the bytes of its members."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -10,6 +9,8 @@ from es_rerank.protocol.media import require_readable_size
 from es_rerank.protocol.outcome import skipped
 
 Members = dict[str, msgspec.Raw]
+Document = dict[str, Any]
+"""A hit's `_source` or `fields`, or the members of it that are needed."""
 decode_members = msgspec.json.Decoder(Members).decode
 decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -19,8 +20,7 @@ UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 OWN_KEY = "es_rerank"
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
+class Body(msgspec.Struct, frozen=True):
     """A JSON object from which `ext.es_rerank` has been taken out."""
 
     values: dict[str, Any]

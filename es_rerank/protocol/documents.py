@@ -5,22 +5,24 @@ from the `fields` option, whatever the query was.
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container, Iterable, Sequence
+from functools import partial
+from itertools import chain, filterfalse
+from operator import methodcaller
 from typing import Any
 
-import msgspec
-
-from es_rerank.protocol.body import Members
+from es_rerank.protocol.body import Document
 from es_rerank.protocol.fields import TextFields, is_heading, is_main, reading_rank
 
 MAX_TEXT_CHARS = 24_000
 
 _MIN_MAIN_SHARE = 0.2
 
-# Dynamic mapping makes every string a text field, including these.
-_URL_DATE_OR_HASH = re.compile(
-    r"(?:\w+://|data:)\S*|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|(?=[\w+/=-]{32,}+\Z)\D*\d.*", re.ASCII
-)
+# Dynamic mapping makes every string a text field: also empty ones, URLs, dates and hashes.
+_is_no_prose = re.compile(
+    r"|(?:\w++://|data:)\S*|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|(?=[\w+/=-]{32,}+\Z)\D*\d.*",
+    re.ASCII,
+).fullmatch
 _ONE_WORD = re.compile(r"[!-~]*")
 _MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>")
 
@@ -29,18 +31,43 @@ Values = dict[str, list[str]]
 """Each field's strings, in reading order."""
 
 
-def read_values(members: Members, fields: TextFields | None, *, is_source: bool) -> Values:
+def document_texts(
+    documents: Sequence[Document], fields: TextFields | None, *, is_source: bool = True
+) -> list[str]:
+    """Most windows hold only flat strings, which are read a column at a time."""
+    if fields and (names := _names(fields, is_source)) and set().union(*documents) <= set(names):
+        columns = [list(map(methodcaller("get", name, ""), documents)) for name in names]
+        if set(map(type, chain(*columns))) <= {str}:
+            return _joined(zip(*columns, strict=True))
+    values = (read_values(document, fields, is_source=is_source) for document in documents)
+    return _joined(chain(*each.values()) for each in values)
+
+
+def document_text(values: Values) -> str:
+    return _joined([chain(*values.values())])[0]
+
+
+def read_values(members: Document, fields: TextFields | None, *, is_source: bool) -> Values:
     """The text fields in a hit's `_source` or `fields`. With no list of them, they are guessed."""
-    found: Values = {}
-    wanted = fields.prefixes if fields else None
-    for key, raw in members.items():
-        if wanted is None or key in wanted:
-            _collect(key, msgspec.json.decode(raw), wanted, found)
     if fields is None:
-        values = _guess(found)
-    else:
-        names = fields.paths.keys() if is_source else fields.paths.values()
-        values = {name: found[name] for name in names if name in found}
+        return _without_copies(_guess(_strings(members, None)))
+    found = _strings(members, fields.prefixes)
+    return _without_copies({n: found[n] for n in _names(fields, is_source) if n in found})
+
+
+def _names(fields: TextFields, is_source: bool) -> Collection[str]:
+    return fields.paths.keys() if is_source else fields.paths.values()
+
+
+def _strings(members: Document, wanted: Container[str] | None) -> Values:
+    found: Values = {}
+    for key, value in members.items():
+        if wanted is None or key in wanted:
+            _collect(key, value, wanted, found)
+    return found
+
+
+def _without_copies(values: Values) -> Values:
     if len(values) > 2:
         # A copy_to target gathers other fields, and Elasticsearch has it in `fields` only.
         phrases = {each[0] for each in values.values() if len(each) == 1 and " " in each[0]}
@@ -50,15 +77,19 @@ def read_values(members: Members, fields: TextFields | None, *, is_source: bool)
     return values
 
 
-def document_text(values: Values) -> str:
+def _joined(documents: Iterable[Iterable[str]]) -> list[str]:
+    """Each document's strings as one text."""
     # An alias repeats another field's value.
-    pieces = dict.fromkeys([piece for each in values.values() for piece in each])
-    text = "\n".join(
-        [piece for piece in pieces if piece and not _URL_DATE_OR_HASH.fullmatch(piece)]
-    )
-    if "<" in text and "</" in text:  # The search for one character is far quicker.
-        text = _MARKUP.sub(" ", text[: 8 * MAX_TEXT_CHARS])
-    return text[:MAX_TEXT_CHARS].strip()
+    prose = map(partial(filterfalse, _is_no_prose), map(dict.fromkeys, documents))
+    return [
+        # The search for one character is far quicker than that for two.
+        (_without_markup(text) if "<" in text else text)[:MAX_TEXT_CHARS].strip()
+        for text in map("\n".join, prose)
+    ]
+
+
+def _without_markup(text: str) -> str:
+    return _MARKUP.sub(" ", text[: 8 * MAX_TEXT_CHARS]) if "</" in text else text
 
 
 def main_text(values: Values) -> str | None:

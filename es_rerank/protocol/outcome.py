@@ -1,16 +1,16 @@
 """What happened to a search, and how `X-Rerank` says it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
+
+import msgspec
 
 # Load balancers refuse responses whose headers outgrow about 4 KB.
 _MAX_HEADER_ENTRIES = 24
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     """Fields other than `status` are optional, and appear in the header in this order."""
 
     status: Literal["applied", "degraded", "skipped"]
@@ -23,7 +23,7 @@ class Outcome:
     note: str | None = None
 
     def __str__(self) -> str:
-        details = ((name, getattr(self, name)) for name in self.__slots__[1:])
+        details = ((name, getattr(self, name)) for name in self.__struct_fields__[1:])
         return "; ".join([self.status, *(f"{k}={v}" for k, v in details if v is not None)])
 
 

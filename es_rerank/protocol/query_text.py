@@ -10,6 +10,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from es_rerank.protocol.body import as_list
 from es_rerank.protocol.fields import is_side_field
 from es_rerank.protocol.limits import check_query_length
@@ -46,8 +48,7 @@ _PER_FIELD = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class QueryText:
+class QueryText(msgspec.Struct, frozen=True):
     text: str
     fuzzy: bool = False
     supplied: bool = False

@@ -4,18 +4,23 @@ Hits move whole, as the engine's bytes. Only `_score`, `_explanation`, `max_scor
 rewritten, and members that the proxy does not know are kept.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, Generic, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
 
-from es_rerank.protocol.body import UNREADABLE, Members, decode_elements, decode_members
-from es_rerank.protocol.documents import Values, document_text, main_text, read_values
+from es_rerank.protocol.body import UNREADABLE, Document, decode_members
+from es_rerank.protocol.documents import document_texts, main_text, read_values
+from es_rerank.protocol.fields import prefixes
 from es_rerank.protocol.outcome import degraded
-from es_rerank.protocol.values import value_at
+from es_rerank.protocol.values import ValueFields, value_at
 from es_rerank.protocol.widening import Widening
 from es_rerank.ranking.placement import Ranking
+
+T = TypeVar("T")
 
 
 class Hit(msgspec.Struct, gc=False):
@@ -23,13 +28,8 @@ class Hit(msgspec.Struct, gc=False):
     id: str = msgspec.field(name="_id", default="")
     routing: str = msgspec.field(name="_routing", default="")
     score: float | None = msgspec.field(name="_score", default=None)
-    source: Members = msgspec.field(name="_source", default_factory=dict)
-    fields: Members = {}
-
-    @property
-    def identity(self) -> str:
-        """An id can repeat across indices, and within one under custom routing."""
-        return f"{self.index}/{self.id}\0{self.routing}"
+    source: Document = msgspec.field(name="_source", default_factory=dict)
+    fields: Document = {}
 
 
 class Total(msgspec.Struct):
@@ -47,20 +47,54 @@ class _Shards(msgspec.Struct):
     failed: int = 0
 
 
-_decode_hit = msgspec.json.Decoder(Hit).decode
+class _Listed(msgspec.Struct, Generic[T]):
+    hits: list[T]
+
+
+class _Answer(msgspec.Struct, Generic[T]):
+    hits: _Listed[T]
+
+
+_decode_raw_hits = msgspec.json.Decoder(_Answer[msgspec.Raw]).decode
+
+
+@lru_cache(maxsize=256)
+def _decoder(keys: frozenset[str] | None, extra: ValueFields) -> Callable[[bytes], _Answer[Hit]]:
+    """Reads only these members of each document, and skips the others without decoding them."""
+    kind: Any = Hit
+    if keys is not None:
+        wanted = dict.fromkeys(keys.union(*map(prefixes, extra.names)), Any)
+        part = TypedDict("part", wanted, total=False)  # type: ignore[misc]
+        source: Any = msgspec.field(name="_source", default_factory=dict)
+        kind = msgspec.defstruct(
+            "Hit", [("source", part, source), ("fields", part, {})], bases=(Hit,)
+        )
+    return msgspec.json.Decoder(_Answer[kind]).decode
+
+
+def _without(data: bytes, hits: list[msgspec.Raw]) -> bytes:
+    """The answer with its hits cut out, so that reading the rest need not pass over them again."""
+    if not hits:
+        return data
+    start = data.index(hits[0])
+    last = data.index(hits[-1], start + sum(map(len, hits[:-1])))
+    return data[:start] + data[last + len(hits[-1]) :]
 
 
 class WidenedResponse:
     def __init__(self, data: bytes | msgspec.Raw, widening: Widening, window: int) -> None:
         """Raises KeepEngineOrder for an error or a partial failure, which needs a replay."""
         self._widening = widening
+        fields, is_source = widening.fields, widening.reads_source
+        data = bytes(data)
         try:
-            self._members = decode_members(data)
+            self._raw_hits = _decode_raw_hits(data).hits.hits
+            self._members = decode_members(_without(data, self._raw_hits))
             self._hits_members = decode_members(self._members["hits"])
-            self._raw_hits = decode_elements(self._hits_members["hits"])
-            self.hits = [_decode_hit(hit) for hit in self._raw_hits[:window]]
-            self._values = [self._read(hit) for hit in self.hits]
-            self.texts = [document_text(values) for values in self._values]
+            decode = _decoder(fields.prefixes if fields else None, widening.extra)
+            self.hits = decode(data).hits.hits[:window]
+            self._documents = list(map(attrgetter("source" if is_source else "fields"), self.hits))
+            self.texts = document_texts(self._documents, fields, is_source=is_source)
             self.field_values = {
                 name: [
                     value_at(hit.fields, name) or value_at(hit.source, name) for hit in self.hits
@@ -70,16 +104,16 @@ class WidenedResponse:
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
             raise degraded("widening_failed") from None
-        if shards.failed:
+        if shards.failed or bytes(self._hits_members["hits"]).strip(b"[] \t\r\n"):
             raise degraded("widening_failed")
 
-    def _read(self, hit: Hit) -> Values:
-        is_source = self._widening.reads_source
-        members = hit.source if is_source else hit.fields
-        return read_values(members, self._widening.fields, is_source=is_source)
-
     def main_texts(self) -> Iterator[str | None]:
-        return map(main_text, self._values)
+        fields, is_source = self._widening.fields, self._widening.reads_source
+        return (main_text(read_values(d, fields, is_source=is_source)) for d in self._documents)
+
+    def identities(self) -> list[str]:
+        """An id can repeat across indices, and within one under custom routing."""
+        return list(map("\0".join, map(attrgetter("index", "id", "routing"), self.hits)))
 
     def page(self, start: int, size: int, ranking: Ranking | None) -> dict[str, Any]:
         """The response to the caller's own search. Without a ranking it is the engine's."""

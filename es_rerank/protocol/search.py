@@ -7,7 +7,6 @@ nothing but the number of hits. Anything else raises KeepEngineOrder with the re
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -52,8 +51,7 @@ _BY_SCORE = {
 _COUNT = re.compile(r"[0-9]{1,9}")
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
+class Search(msgspec.Struct, frozen=True):
     index: str
     params: dict[str, str]
     body: Body

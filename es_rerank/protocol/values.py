@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from es_rerank.protocol.body import Members, as_list
+from es_rerank.protocol.body import Document, as_list
 from es_rerank.ranking.arrays import Floats
 
 FieldName = Annotated[str, msgspec.Meta(pattern=r"^[^*]+$")]
@@ -30,11 +30,10 @@ class ValueFields:
         return (*self.dates, self.vector) if self.vector else self.dates
 
 
-def value_at(members: Members, path: str) -> Any:
+def value_at(members: Document, path: str) -> Any:
     """The value of a field in `_source` or `fields`, or None."""
-    for key, raw in members.items():
+    for key, value in members.items():
         if key == path or path.startswith(f"{key}."):
-            value = msgspec.json.decode(raw)
             for step in path[len(key) :].split(".")[1:]:
                 value = value.get(step) if isinstance(value, dict) else None
             if value is not None:

@@ -5,7 +5,6 @@ through `fields`, and taken out of the hits again afterwards.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -24,8 +23,7 @@ PAGE_PARAMS = frozenset({"from", "size", "filter_path", "pretty"})
 """URL parameters that apply to the page served, so must not reach the widened search."""
 
 
-@dataclass(frozen=True, slots=True)
-class Widening:
+class Widening(msgspec.Struct, frozen=True):
     body: bytes
     fields: TextFields | None
     reads_source: bool

@@ -8,7 +8,7 @@ The limit on hits in flight then halves, and it grows again once the queue has g
 import math
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from es_rerank import metrics
 
@@ -26,7 +26,7 @@ _LEAST_PATIENCE_SECONDS = 0.1
 class Seat:
     hits: int
     deadline_seconds: float
-    taken_at: float = field(default_factory=time.monotonic)
+    taken_at: float
 
 
 class Admission:
@@ -43,7 +43,7 @@ class Admission:
             return None
         self._hits += hits
         metrics.queue_depth("searches").inc()
-        return Seat(hits, max(deadline_seconds, _LEAST_PATIENCE_SECONDS))
+        return Seat(hits, max(deadline_seconds, _LEAST_PATIENCE_SECONDS), time.monotonic())
 
     def give_back(self, seat: Seat, *, was_answered: bool) -> None:
         """It then holds no hits. Only a search that was answered says how long the queue is."""

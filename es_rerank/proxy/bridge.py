@@ -3,7 +3,7 @@
 They send a media type that OpenSearch refuses, and demand a header that it does not send.
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from es_rerank.protocol.media import unversioned
 from es_rerank.proxy.messages import Call, Headers

@@ -3,10 +3,12 @@
 import hashlib
 import re
 from collections.abc import AsyncIterable, Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from aiohttp import ClientResponse
+from msgspec.structs import replace
 from multidict import CIMultiDict, MultiMapping
 
 from es_rerank.protocol.media import content_type_for
@@ -38,8 +40,7 @@ def end_to_end(headers: MultiMapping[str], also_without: Container[str] = ()) ->
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """A request to the engine. The path and the query are raw, as the caller sent them."""
 
     method: str
@@ -47,7 +48,7 @@ class Call:
     query: str
     headers: Headers
     body: bytes | AsyncIterable[bytes] = b""
-    own_headers: Mapping[str, str] = field(default_factory=dict)
+    own_headers: Mapping[str, str] = {}
     """Those addressed to the proxy, which the engine is not sent."""
     is_read: bool = False
     """It may be sent twice, and has a time limit."""

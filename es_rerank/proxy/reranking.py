@@ -8,11 +8,11 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from es_rerank import metrics
 from es_rerank.errors import Problem
@@ -43,8 +43,7 @@ _FIRST_PAGE_LAG_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """The request's options, with the settings filling the gaps."""
 
     name: str
@@ -54,8 +53,7 @@ class Request:
     options: Options
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(msgspec.Struct, frozen=True):
     search: Search
     request: Request
     widening: Widening
@@ -189,9 +187,9 @@ class Reranking:
         if any(map(is_system_index, {hit.index for hit in hits})):
             raise skipped("system_index")
         scores = np.array([hit.score for hit in hits], dtype=np.float64)
-        if not (np.diff(scores, append=0) <= 0).all():
+        if not (scores[-1] >= 0 and (scores[:-1] >= scores[1:]).all()):
             raise skipped("unordered_scores")  # Missing, negative, or reordered by the engine.
-        identities = [hit.identity for hit in hits]
+        identities = response.identities()
         if not plan.job and (
             served := plan.served or await self.orders.recall(plan.order_key, plan.patience)
         ):

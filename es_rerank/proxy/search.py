@@ -1,7 +1,9 @@
 """`_search` and `_search/template`."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from es_rerank.protocol import templates
 from es_rerank.protocol.body import Body, read_body

@@ -4,9 +4,9 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 import aiohttp
+from msgspec.structs import replace
 from yarl import URL
 
 from es_rerank.protocol.errors import HttpError

@@ -7,16 +7,17 @@ will find, also after a partial update or an ingest pipeline, and a rejected wri
 import asyncio
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.pipeline.filling import Tally, fill
 from es_rerank.pipeline.models import Models
 from es_rerank.protocol.body import UNREADABLE
-from es_rerank.protocol.documents import document_text, read_values
+from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.media import inflated
 from es_rerank.protocol.outcome import KeepEngineOrder
@@ -120,4 +121,4 @@ class WriteFollower:
         call = replace(write.reader, method="POST", path=f"{index_path(write.index)}/_mget")
         reply = await self._upstream.fetch(call.with_body(body), _MAX_READ_BYTES)
         documents = msgspec.json.decode(reply.body, type=_Found).docs
-        return [document_text(read_values(d.source, fields, is_source=True)) for d in documents]
+        return document_texts([document.source for document in documents], fields)

@@ -4,11 +4,17 @@ import numpy as np
 
 from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.terms import TermMatrix
+from es_rerank.ranking.vectors import NOISE, lengths
 
 
 def vector_feedback(vectors: Floats, trust: Floats) -> Floats:
-    """(n,) each hit's similarity to the trusted hits' centroid. vectors (n, d), trust (n,)."""
-    return vectors @ (trust @ vectors)
+    """(n,) each hit's similarity to the trusted hits' centroid. vectors (n, d), trust (n,).
+
+    What all hits have in common, the query's topic, is taken out first.
+    """
+    spread = vectors - vectors.sum(axis=0) / len(vectors)
+    scales = 1 / np.maximum(lengths(spread), NOISE)
+    return np.asarray(scales * (spread @ ((trust * scales) @ spread)))
 
 
 def term_feedback(terms: TermMatrix, trust: Floats) -> Floats:

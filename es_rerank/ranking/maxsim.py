@@ -24,6 +24,7 @@ def maxsim(query: Bits, weights: Floats, tokens: Bits, starts: Indices, dimensio
     query (q, b), weights (q,). tokens (t, b) holds all documents end to end; document i begins
     at starts[i] and has at least one token. Returns (n,).
     """
-    distances = numkong.hammings_packed(tokens, numkong.hammings_pack(query, dtype="uint1"))
-    nearest = np.minimum.reduceat(np.asarray(distances), starts)
-    return np.asarray(1 - 2 * (nearest @ weights) / (weights.sum() * dimensions))
+    # A row for each query token, so that each minimum is over neighbours in memory.
+    distances = numkong.hammings_packed(query, numkong.hammings_pack(tokens, dtype="uint1"))
+    nearest = np.minimum.reduceat(np.asarray(distances), starts, axis=1)
+    return np.asarray(1 - 2 * (weights @ nearest) / (weights.sum() * dimensions))

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from es_rerank.ranking.arrays import Bits, Floats, Indices
 
 # Sixteen-bit fixed point is finer than float16 for unit vectors, and far quicker to read.
 _ONE = 32_767
+NOISE = 1e-6
+"""A vector that is shorter has no direction but that of rounding errors."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,40 +51,50 @@ class TextVectors:
 
 @dataclass(frozen=True, slots=True)
 class DocumentVectors:
-    """The vectors of several documents, end to end, with the row at which each one starts."""
+    """The passages of several documents, end to end, with the row at which each one starts."""
 
-    passages: Floats
+    passages: NDArray[np.int16]
+    """In fixed point, so that no large array of floats has to pass through the CPU's caches."""
     passage_starts: Indices
-    tokens: Bits
-    token_starts: Indices
 
     @classmethod
     def unpack(cls, packed: Sequence[bytes], dimensions: int) -> Self:
-        width = -(-dimensions // 8)
-        split = [(memoryview(each), 1 + each[0] * 2 * dimensions) for each in packed]
-        passages = np.frombuffer(b"".join([each[1:at] for each, at in split]), dtype="<i2")
-        tokens = np.frombuffer(b"".join([each[at:] for each, at in split]), dtype=np.uint8)
-        return cls(
-            passages.reshape(-1, dimensions) * (1 / _ONE),
-            _starts([each[0] for each in packed]),
-            tokens.reshape(-1, width),
-            _starts([(len(each) - at) // width for each, at in split]),
-        )
+        row = 2 * dimensions
+        rows = b"".join([each[1 : 1 + each[0] * row] for each in packed])
+        passages = np.frombuffer(rows, dtype="<i2").reshape(-1, dimensions)
+        return cls(passages, _starts(list(map(itemgetter(0), packed))))
+
+    def wholes(self) -> Floats:
+        """(n, d) one for each document."""
+        return np.asarray(self.passages[self.passage_starts] * (1 / _ONE), np.float64)
 
     def best_cosines(self, query: Floats) -> Floats:
         """(n,) for each document's best passage, so that an answer deep inside it counts."""
-        return np.maximum.reduceat(self.passages @ query, self.passage_starts)
+        cosines = np.einsum("pd,d->p", self.passages, query / _ONE)
+        return np.maximum.reduceat(cosines, self.passage_starts)
 
     def chunks_of(self, document: int) -> Floats:
         """(chunks, d), and empty for a document that was read in one piece."""
         start, end = np.append(self.passage_starts, len(self.passages))[document : document + 2]
-        return self.passages[start + 1 : end]
+        return self.passages[start + 1 : end] / _ONE
+
+
+def unpack_tokens(packed: Sequence[bytes], dimensions: int) -> tuple[Bits, Indices]:
+    """The tokens of several documents, end to end, and the row at which each one starts."""
+    width = -(-dimensions // 8)
+    rows = [memoryview(each)[1 + each[0] * 2 * dimensions :] for each in packed]
+    tokens = np.frombuffer(b"".join(rows), dtype=np.uint8).reshape(-1, width)
+    return tokens, _starts([len(each) // width for each in rows])
+
+
+def lengths(vectors: NDArray[np.floating[Any]]) -> Floats:
+    """Along the last axis."""
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
 
 
 def unit(vectors: Floats) -> Floats:
-    """Scaled to length 1 along the last axis. What is only rounding noise stays near zero."""
-    lengths = np.sqrt(np.einsum("...i,...i", vectors, vectors))
-    return np.asarray(vectors / np.maximum(lengths, 1e-6)[..., None])
+    """Scaled to length 1 along the last axis. Mere noise stays near zero."""
+    return np.asarray(vectors * (1 / np.maximum(lengths(vectors), NOISE))[..., None])
 
 
 def passages_of(chunks: Floats) -> Floats:
@@ -94,4 +109,4 @@ def centred(vectors: Floats) -> Floats:
 
 
 def _starts(counts: list[int]) -> Indices:
-    return np.cumsum([0, *counts[:-1]])
+    return np.fromiter(accumulate(counts, initial=0), np.intp, len(counts))

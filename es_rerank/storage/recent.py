@@ -1,7 +1,7 @@
-"""What a worker keeps in memory, by content: a key is the text itself, or a hash of it."""
+"""What a worker keeps in memory, under fingerprints of its content."""
 
-import sys
 from collections.abc import Hashable, Sequence
+from operator import xor
 from typing import Generic, TypeVar
 
 from cachetools import TTLCache
@@ -14,8 +14,16 @@ T = TypeVar("T")
 _ENTRY_BYTES = 400
 
 
+def fingerprints(texts: Sequence[str]) -> list[int]:
+    """Python's hash is SipHash under a secret key, so nobody can forge a match.
+
+    It covers a text's bytes but not their width, which the length adds.
+    """
+    return list(map(xor, map(hash, texts), map(len, texts)))
+
+
 class RecentVectors:
-    """Documents' vectors by their text, which spares hashing it and reading the store.
+    """Documents' vectors by their text, which spares reading the store.
 
     A search looks up every hit, so this is two plain dicts: when the young one is half the limit,
     the old one is dropped.
@@ -23,27 +31,29 @@ class RecentVectors:
 
     def __init__(self, max_bytes: float) -> None:
         self._generation_bytes = max_bytes / 2
-        self._young: dict[str, bytes] = {}
-        self._old: dict[str, bytes] = {}
+        self._young: dict[int, bytes] = {}
+        self._old: dict[int, bytes] = {}
         self._young_bytes = 0
 
     def get(self, texts: Sequence[str]) -> list[bytes | None]:
-        found = [self._young.get(text) or self._revived(text) for text in texts]
+        found = [self._young.get(key) or self._revived(key) for key in fingerprints(texts)]
         misses = found.count(None)
         metrics.count_lookups("documents", len(found) - misses, misses)
         return found
 
     def put(self, text: str, packed: bytes) -> None:
-        self._young[text] = packed
-        self._young_bytes += sys.getsizeof(text) + sys.getsizeof(packed)
+        if self._generation_bytes:
+            self._keep(fingerprints([text])[0], packed)
+
+    def _keep(self, key: int, packed: bytes) -> None:
+        self._young[key] = packed
+        self._young_bytes += len(packed) + _ENTRY_BYTES
         if self._young_bytes > self._generation_bytes:
             self._old, self._young, self._young_bytes = self._young, {}, 0
-            if not self._generation_bytes:
-                self._old = {}
 
-    def _revived(self, text: str) -> bytes | None:
-        if packed := self._old.pop(text, None):
-            self.put(text, packed)
+    def _revived(self, key: int) -> bytes | None:
+        if packed := self._old.pop(key, None):
+            self._keep(key, packed)
         return packed
 
 

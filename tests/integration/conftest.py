@@ -1,6 +1,7 @@
 import os
+import sqlite3
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,17 @@ def engine(request):
         yield client
 
 
+def pytest_collection_modifyitems(items):
+    """What is in `production` does not depend on the kind of engine, so runs on the first only."""
+    items[:] = [
+        item
+        for item in items
+        if item.path.parent.name != "production"
+        or getattr(item, "callspec", None) is None
+        or item.callspec.params.get("engine", engine_names()[0]) == engine_names()[0]
+    ]
+
+
 @pytest.fixture(scope="session")
 def new_index(engine):
     """Makes an index under a name of its own, and deletes only those afterwards."""
@@ -86,6 +98,22 @@ def proxy(engine, library, new_cache):
     assert warmed.returncode == 0, warmed.stderr
     with serving(engine.url, cache, "deadline_ms = 60000\n") as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def warm_cache(proxy, new_cache):
+    """Makes a cache folder whose store has the library's vectors."""
+
+    def make():
+        cache = new_cache()
+        with (
+            closing(sqlite3.connect(proxy.cache / "vectors.sqlite")) as full,
+            closing(sqlite3.connect(cache / "vectors.sqlite")) as copy,
+        ):
+            full.backup(copy)
+        return cache
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """A generated index with every common shape of field, and more matches than a window holds."""
 
+import itertools
 import random
+import string
 
 PROPERTIES = {
     "title": {"type": "text", "fields": {"raw": {"type": "keyword"}}},
@@ -53,3 +55,12 @@ def documents():
         if number % 13 == 0:
             document["reviews"] += [{"text": "No rating given"}, {"stars": 5}]
         yield document
+
+
+_serial = itertools.count()
+
+
+def unseen_search():
+    """One that matches every document, and that no cache has seen."""
+    word = "".join(string.ascii_lowercase[int(digit)] for digit in str(next(_serial)))
+    return {"query": {"match": {"body": f"book about quiet mountain rivers zz{word}"}}}

@@ -5,19 +5,14 @@ from itertools import pairwise
 import pytest
 
 from tests.integration.library import QUERY, SIZE
+from tests.support import http
 from tests.support.front import answer
 from tests.support.http import NDJSON, ndjson
 from tests.support.processes import eventually, serving
 
 
 def walk(client, index, size, start=0, body=None):
-    hits = []
-    while page := client.search(
-        index, (body or {"query": QUERY}) | {"from": start, "size": size}
-    ).hits:
-        hits += page
-        start += size
-    return hits
+    return http.walk([client], index, body or {"query": QUERY}, size, start)
 
 
 def assert_all_once(hits, count=SIZE):

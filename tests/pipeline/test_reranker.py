@@ -8,16 +8,19 @@ import numpy as np
 import pytest
 
 from es_rerank.errors import Problem
-from es_rerank.models.cross_encoder import CrossEncoder
+from es_rerank.models.cross_encoder import LocalCrossEncoder
 from es_rerank.models.shelf import Readers, Shelf, Slot
 from es_rerank.pipeline import safeguards
+from es_rerank.pipeline.models import Models
 from es_rerank.pipeline.presets import BUILT_IN
 from es_rerank.pipeline.reranker import Reranker
+from es_rerank.pipeline.supplies import Budget
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.outcome import KeepEngineOrder
 from es_rerank.protocol.query_text import QueryText
 from es_rerank.settings import Settings
-from es_rerank.storage.vectors import VectorStore
+from es_rerank.storage.sqlite import SqliteVectors
+from es_rerank.storage.vectors import ForgivingStore
 
 QUERY = QueryText("what do dogs like to eat")
 TAX, DOG, CAT = "Tax returns are due in April", "Dogs like to eat meat", "Cats enjoy a bowl of fish"
@@ -25,13 +28,13 @@ TAX, DOG, CAT = "Tax returns are due in April", "Dogs like to eat meat", "Cats e
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(VectorStore(tmp_path / "vectors.sqlite", 10**8)) as store:
+    with closing(ForgivingStore(SqliteVectors(tmp_path / "vectors.sqlite", 10**8))) as store:
         yield store
 
 
 @pytest.fixture(scope="module")
 def cross_encoder(model_cache):
-    return CrossEncoder(Settings().cross_encoder, model_cache)
+    return LocalCrossEncoder(Settings().cross_encoder, model_cache)
 
 
 def unavailable():
@@ -47,10 +50,10 @@ def rank(store, embedder, texts, pipeline="default", seconds=60, scores=None, ga
             Readers(Slot(lambda: embedder), multilingual),
             Readers(Slot(loaders.get("cross", unavailable)), None),
         )
-        reranker = Reranker(store, shelf, 1)
+        reranker = Reranker(Models(shelf, store, Budget(1)))
         falling = np.linspace(2, 1, len(texts)) if scores is None else np.array(scores)
         try:
-            await reranker.load_models(BUILT_IN["default"])
+            await reranker.models.load(BUILT_IN["default"])
             job = reranker.begin(BUILT_IN[pipeline], QUERY, seconds)
             return await reranker.rank(job, Window(QUERY.text, texts, falling))
         except KeepEngineOrder as reason:
@@ -58,7 +61,7 @@ def rank(store, embedder, texts, pipeline="default", seconds=60, scores=None, ga
         finally:
             if gate:
                 gate.set()
-            await reranker.close()
+            await reranker.aclose()
 
     return asyncio.run(main())
 
@@ -85,14 +88,22 @@ def test_equal_hits_keep_the_engines_order(store, embedder, cross_encoder, pipel
 
 def test_at_the_deadline_stored_hits_are_ranked_around_cold_ones(store, embedder):
     rank(store, embedder, [TAX, DOG])
-    slow, gate = stalled(embedder, "embed_document")
+    slow, gate = stalled(embedder, "embed_documents")
     result = rank(store, slow, [TAX, CAT, DOG], seconds=1, gate=gate)
     assert (list(result.ranking.order), result.ranked, result.cold) == ([2, 1, 0], 2, 1)
 
 
-def test_a_stuck_model_degrades(store, embedder):
-    slow, gate = stalled(embedder, "embed_query")
-    assert rank(store, slow, [TAX, DOG], seconds=0.01, gate=gate) == "degraded; reason=deadline"
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [("embed_queries", "model_deadline"), ("embed_documents", "cold_documents")],
+)
+def test_with_a_stuck_embedder_the_words_decide(store, embedder, method, reason):
+    slow, gate = stalled(embedder, method)
+    result = rank(store, slow, [TAX, DOG], seconds=1, scores=[1.0, 1.0], gate=gate)
+    assert list(result.ranking.order) == [1, 0]
+    assert str(result.outcome("default", 2)) == (
+        f"degraded; reason={reason}; pipeline=default; window=2; fallback=lexical"
+    )
 
 
 def test_without_its_cross_encoder_best_still_ranks_by_vectors(store, embedder, cross_encoder):
@@ -106,24 +117,24 @@ def test_without_its_cross_encoder_best_still_ranks_by_vectors(store, embedder, 
         assert (list(result.ranking.order), result.outcome("best", 2).reason) == ([1, 0], reason)
 
 
-def test_foreign_text_keeps_the_engines_order_until_its_model_is_there(store, embedder):
+def test_foreign_text_is_ranked_by_its_words_until_its_model_is_there(store, embedder):
     texts, gate = ["北京的天气很好", "上海的天气不好"], threading.Event()
     assert rank(store, embedder, texts) == "skipped; reason=unsupported_language"
     failed = rank(store, embedder, texts, multilingual=unavailable)
-    assert failed == "degraded; reason=model_unavailable"
+    assert failed.outcome("default", 2).reason == "model_unavailable"
     waiting = rank(store, embedder, texts, seconds=1, gate=gate, multilingual=gate.wait)
-    assert waiting == "degraded; reason=model_loading"
+    assert waiting.outcome("default", 2).reason == "model_loading"
 
 
 def test_auto_uses_statistics_under_a_tight_deadline(store, embedder):
-    slow, gate = stalled(embedder, "embed_query")
-    job = Reranker(store, None, 1).begin(BUILT_IN["auto"], QUERY, 0.02)
+    slow, gate = stalled(embedder, "embed_queries")
+    job = Reranker(Models(None, store, Budget(1))).begin(BUILT_IN["auto"], QUERY, 0.02)
     assert (job.pipeline.name, job.head_start) == ("statistics", None)
     assert rank(store, slow, [TAX, DOG], "lexical", gate=gate).cold == 0
 
 
-def test_a_broken_store_costs_only_time(store, embedder):
-    with closing(sqlite3.connect(store.path)) as db:
+def test_a_broken_store_costs_only_time(store, embedder, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "vectors.sqlite")) as db:
         db.execute("DROP TABLE vectors")
     assert list(rank(store, embedder, [TAX, DOG]).ranking.order) == [1, 0]
 

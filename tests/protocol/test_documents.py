@@ -4,19 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from es_rerank.protocol.body import decode_members
-from es_rerank.protocol.documents import document_text, read_values
+from es_rerank.protocol.documents import document_text, document_texts, read_values
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.values import ValueFields
 from es_rerank.protocol.widening import Widening
 
 
-def members(value):
-    return decode_members(json.dumps(value).encode())
-
-
 def text(source, *fields):
     known = TextFields.configured(fields) if fields else None
-    return document_text(read_values(members(source), known, is_source=True))
+    return document_text(read_values(source, known, is_source=True))
 
 
 def test_text_fields_are_read_once_each_with_titles_first():
@@ -70,15 +66,33 @@ def test_source_and_both_engines_fields_give_the_same_text(groups):
     nested = {"reviews": [{"text": group} for group in groups]}
     flat = {"reviews.text": [value for group in groups for value in group]}
     from_fields = {
-        document_text(read_values(members(each), fields, is_source=False))
-        for each in (nested, flat)
+        document_text(read_values(each, fields, is_source=False)) for each in (nested, flat)
     }
     assert from_fields == {text(nested, "reviews.text")}
 
 
 def test_ignored_values_of_added_fields_are_removed_too():
-    hit = members({"fields": {"title": ["a"]}, "ignored_field_values": {"title": [1], "n": ["x"]}})
+    members = {"fields": {"title": ["a"]}, "ignored_field_values": {"title": [1], "n": ["x"]}}
+    hit = decode_members(json.dumps(members))
     Widening(b"", None, False, ValueFields(), added=["title"], requested=["n"]).remove_added(hit)
     assert {key: bytes(value) for key, value in hit.items()} == {
         "ignored_field_values": b'{"n":["x"]}'
     }
+
+
+STRINGS = st.sampled_from(
+    ["", "A title", "a b <i>c</i>", "https://a.example/b", " 2020-01-01", "x"]
+)
+VALUES = (
+    STRINGS | st.none() | st.integers() | st.lists(STRINGS) | st.fixed_dictionaries({"b": STRINGS})
+)
+KEYS = st.sampled_from(["title", "body", "a", "a.b", "other"])
+
+
+@given(
+    st.lists(st.dictionaries(KEYS, STRINGS)) | st.lists(st.dictionaries(KEYS, VALUES)), st.data()
+)
+def test_a_window_reads_as_its_documents_do_one_by_one(documents, data):
+    fields = TextFields.configured(data.draw(st.lists(KEYS, min_size=1)))
+    alone = [document_text(read_values(each, fields, is_source=True)) for each in documents]
+    assert document_texts(documents, fields) == alone

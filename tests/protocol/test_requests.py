@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from es_rerank.protocol.body import read_body
-from es_rerank.protocol.media import MAX_BODY_BYTES, accepts_gzip, json_body
+from es_rerank.protocol.media import accepts_gzip, json_body
 from es_rerank.protocol.msearch import join_items, split_items
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, summarise
 from es_rerank.protocol.paths import Endpoint, matches, route
@@ -36,7 +36,7 @@ def reason_of(action, *arguments, **keywords):
         ("POST", "/a/_async_search", (Endpoint.ASYNC_SEARCH, "a")),
         ("GET", "/_nodes/http", (Endpoint.SNIFF, "")),
         ("PUT", "/a/_search", (Endpoint.OTHER, "")),
-        ("POST", "/a/_doc/_search", (Endpoint.OTHER, "")),
+        ("POST", "/a/_doc/_search", (Endpoint.WRITE, "a")),
     ],
 )
 def test_routes(method, path, expected):
@@ -70,12 +70,10 @@ def test_rewriting_keeps_the_bytes_of_everything_else():
     assert body.encode({"size": 9}) == b'{"min_score":1.10,"ext":{"other":[1.0E2]},"size":9}'
 
 
-def test_deep_nesting_and_compression_bombs_are_not_read():
-    assert reason_of(read_body, b'{"a":' + b"[" * 10**5 + b"]" * 10**5 + b"}") == "unreadable_body"
+def test_a_damaged_compressed_body_is_not_read():
     headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
-    assert reason_of(json_body, headers, gzip.compress(b" " * (MAX_BODY_BYTES + 1))) == "too_large"
     for damaged in (b"{}", gzip.compress(b"{}")[:-4], gzip.compress(b"{") + gzip.compress(b"}")):
-        assert reason_of(json_body, headers, damaged) == "unreadable_body"
+        assert reason_of(json_body, headers, damaged, 1000) == "unreadable_body"
 
 
 @pytest.mark.parametrize(

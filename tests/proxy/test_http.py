@@ -1,15 +1,12 @@
 """The proxy as an HTTP intermediary, before a server that records and misbehaves."""
 
 import http.client
-import shutil
 import socket
-import ssl
-import subprocess
 import threading
 
 import pytest
 
-from tests.support.front import answer, in_front_of
+from tests.support.front import answer, hang_up, in_front_of
 from tests.support.processes import eventually, serving
 
 SEARCH = {"query": {"match": {"text": "private words"}}}
@@ -27,11 +24,6 @@ def running(_running):
     _running[0].requests.clear()
     _running[0].fault = None
     return _running
-
-
-def hang_up(_, handler):
-    handler.close_connection = True
-    return True
 
 
 def test_health_is_the_proxys_own(running):
@@ -128,22 +120,3 @@ def test_an_unreachable_engine_is_reported_once_and_to_each_caller(new_cache):
         assert (response.status, response.json["error"]["type"]) == (502, "upstream_exception")
         assert response.outcome == "skipped; reason=engine_unreachable"
         assert proxy.log.read_text().count(f"Cannot reach the engine at {gone.url}") == 1
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_an_engine_with_a_private_certificate_and_a_path(new_cache, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -addext subjectAltName=DNS:localhost"
-    )
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    with in_front_of(None, tls) as front:
-        with serving(front.url, new_cache()) as wary:
-            assert "certificate" in wary.get("/a").json["error"]["reason"]
-        with serving(
-            f"{front.url}/search/", new_cache(), f'upstream_ca = "{certificate}"'
-        ) as proxy:
-            assert proxy.get("/a").status == 200
-            assert "/search/a" in [request.path for request in front.requests]

@@ -17,7 +17,7 @@ from es_rerank.ranking.pagerank import pagerank
 from es_rerank.ranking.sif import sif_cosines
 from es_rerank.ranking.smoothing import smooth
 from es_rerank.ranking.terms import TermMatrix, terms
-from es_rerank.ranking.vectors import DocumentVectors, TextVectors, unit
+from es_rerank.ranking.vectors import DocumentVectors, TextVectors, unit, unpack_tokens
 from es_rerank.ranking.voting import WinRates, borda, reciprocal_rank_fusion, win_pagerank
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -57,7 +57,7 @@ def test_maxsim_on_stored_bits_is_the_definition_on_signs(generator, documents, 
     stored = DocumentVectors.unpack(packed, dimensions)
 
     best = [(np.sign(query) @ np.sign(text).T).max(axis=1) / dimensions for text in texts]
-    found = maxsim(sign_bits(query), weights, stored.tokens, stored.token_starts, dimensions)
+    found = maxsim(sign_bits(query), weights, *unpack_tokens(packed, dimensions), dimensions)
     assert found == pytest.approx(np.average(best, axis=1, weights=weights))
     cosines = [(unit(text[:3]) @ unit(query[0])).max() for text in texts]
     assert stored.best_cosines(unit(query[0])) == pytest.approx(cosines, abs=1e-4)

@@ -1,5 +1,6 @@
 """A server between the proxy and an engine, to record requests and inject faults."""
 
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class Request:
 class Front:
     url: str = ""
     requests: list = field(default_factory=list)
+    is_gone: bool = False
     fault: object = None
     """Called with each request and its handler. True means that it has dealt with the request."""
 
@@ -36,8 +38,22 @@ def answer(handler, status, body=b"{}", headers=()):
     return True
 
 
+def hang_up(_, handler):
+    handler.close_connection = True
+    return True
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, *_):
+        """The proxy hangs up on what it no longer needs."""
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(*_)
+
+
 @contextmanager
-def in_front_of(engine_url, tls=None):
+def in_front_of(engine_url, tls=None, port=0):
     """With no engine, whatever `fault` leaves alone gets an empty 200."""
     front = Front()
 
@@ -46,6 +62,9 @@ def in_front_of(engine_url, tls=None):
         disable_nagle_algorithm = True
 
         def handle_any(self):
+            if front.is_gone:
+                self.close_connection = True
+                return
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             request = Request(self.command, self.path, dict(self.headers), body)
             front.requests.append(request)
@@ -62,7 +81,7 @@ def in_front_of(engine_url, tls=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", port), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         # By name, as HTTP clients keep no cookies for a bare address.
@@ -71,4 +90,5 @@ def in_front_of(engine_url, tls=None):
         try:
             yield front
         finally:
+            front.is_gone = True
             server.shutdown()

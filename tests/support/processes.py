@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.support.http import Client
 
 COMMAND = [sys.executable, "-m", "es_rerank"]
+FAULTY_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("faulty.py"))]
 
 # `same` must give the engine's own answer; `reverse` shows whether hits are lost when they move.
 TEST_PIPELINES = """
@@ -64,15 +65,32 @@ def started(command, ready, env, cwd=None):
             process.wait(60)
 
 
-@contextmanager
-def serving(upstream, cache, config="", command=COMMAND):
-    """Yields a client of the proxy, with the proxy's `process` and `log` attached."""
+def configure(cache, config):
     (cache / "settings.toml").write_text(config + TEST_PIPELINES)
-    bare = re.sub("//.*@", "//", upstream)
-    arguments = ["serve", "--upstream", bare, "--port", "0", "--config", cache / "settings.toml"]
-    with started([*command, *arguments], r"Ready on (\S+),", environment(cache), cache) as running:
-        process, log, ready = running
-        client = Client(ready[1], Client(upstream).headers)
-        client.process, client.log = process, log
+
+
+@contextmanager
+def serving(upstream, cache, config="", command=COMMAND, **variables):
+    """Yields a client of the proxy, with the proxy's `process`, `log` and `cache` attached."""
+    configure(cache, config)
+    arguments = ["serve", "--port", "0", "--config", cache / "settings.toml"]
+    if upstream:
+        arguments += ["--upstream", re.sub("//[^/]*@", "//", upstream)]
+    env = environment(cache, **variables)
+    with started([*command, *arguments], r"Ready on (\S+),", env, cache) as (process, log, ready):
+        client = Client(ready[1], Client(upstream or "").headers)
+        client.process, client.log, client.cache = process, log, cache
         yield client
-        assert "Traceback" not in log.read_text(), log.read_text()
+        assert command is FAULTY_COMMAND or "Traceback" not in log.read_text(), log.read_text()
+
+
+def workers_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [
+        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    ]
+
+
+def megabytes(process, kind):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) / 1000

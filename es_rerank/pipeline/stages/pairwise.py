@@ -21,7 +21,7 @@ class Feedback(Stage, frozen=True):
     temperature: Positive = 0.35
 
     def apply(self, window: Window, scores: Floats) -> Floats:
-        likeness = vector_feedback(window.centred, softmax(scores, self.temperature))
+        likeness = vector_feedback(window.vectors, softmax(scores, self.temperature))
         return scores + self.weight * z_scores(likeness)
 
 

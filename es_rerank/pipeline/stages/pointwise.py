@@ -12,10 +12,12 @@ from es_rerank.protocol.values import FieldName, as_timestamp
 from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.bm25 import bm25
 from es_rerank.ranking.decay import freshness
-from es_rerank.ranking.fusion import z_scores
+from es_rerank.ranking.fusion import best_first, z_scores
 from es_rerank.ranking.maxsim import maxsim
+from es_rerank.ranking.vectors import unpack_tokens
 
 _HOUR, _DAY = 3600, 86_400
+_LEAST_READ = 40
 
 
 class Signal(Stage, frozen=True, kw_only=True):
@@ -60,17 +62,30 @@ class IndexVectors(Cosine, frozen=True):
 
 
 class Maxsim(Signal, frozen=True):
+    """Reads only a `share` of the hits, the best so far. The others count as the worst of those."""
+
     needs = Need.VECTORS | Need.TOKENS
+    share: Share = 1.0
 
     def signal(self, window: Window) -> Floats:
-        query, hits = window.query_vectors, window.documents
-        assert query
+        return self._of_the_best(window, window.engine_scores)
+
+    def apply(self, window: Window, scores: Floats) -> Floats:
+        return scores + self.weight * z_scores(self._of_the_best(window, scores))
+
+    def _of_the_best(self, window: Window, scores: Floats) -> Floats:
+        query, packed = window.query_vectors, window.packed
+        assert query and packed
         if not len(query.tokens):
             # A model server gives no token vectors. This keeps the weights in balance.
-            return hits.best_cosines(query.pooled)
-        return maxsim(
-            query.tokens, query.weights, hits.tokens, hits.token_starts, len(query.pooled)
-        )
+            return window.documents.best_cosines(query.pooled)
+        best = best_first(scores)[: max(round(self.share * len(window)), _LEAST_READ)]
+        size = len(query.pooled)
+        tokens, starts = unpack_tokens([packed[at] or b"" for at in best.tolist()], size)
+        read = maxsim(query.tokens, query.weights, tokens, starts, size)
+        signal = np.full(len(window), read.min())
+        signal[best] = read
+        return signal
 
 
 class Sif(Signal, frozen=True):
