@@ -122,6 +122,8 @@ def infinity(model: Model, batch_size: int, engine: str = "torch") -> Run:
         source = model.scratch / f"infinity-{batch_size}"
         shutil.copytree(model.exported(), source, ignore=others, dirs_exist_ok=True)
         shutil.copy(model.exported() / "onnx/model.onnx", source)
+        os.chdir(source)  # It cannot find the graph by an absolute path.
+        source = "."
     arguments = EngineArgs(
         model_name_or_path=str(source),
         batch_size=batch_size,

@@ -19,6 +19,7 @@ from es_rerank.errors import Problem
 from es_rerank.pipeline.reranker import Reranker
 from es_rerank.protocol.errors import HttpError
 from es_rerank.proxy.catalogue import FieldCatalogue
+from es_rerank.proxy.cohere import CohereEndpoint
 from es_rerank.proxy.lending import CertificateIsAUser
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.own import OwnEndpoints
@@ -79,6 +80,7 @@ class App:
         self._reranking = Reranking(settings, reranker, upstream, self._catalogue, orders)
         self.writes = WriteFollower(settings, upstream, self._catalogue, reranker.models)
         self.own = OwnEndpoints(settings, self._reload_everywhere)
+        self.own.add("POST", "v2/rerank", CohereEndpoint(self._reranking).handle)
         self.proxy = Proxy(upstream, self._reranking, self.writes, self.own)
 
     async def load_models(self, settings: Settings) -> None:

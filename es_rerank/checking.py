@@ -22,7 +22,7 @@ from es_rerank.protocol.documents import document_text, read_values
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.options import MAX_DEADLINE_MS
 from es_rerank.protocol.paths import index_path
-from es_rerank.protocol.response import Hits
+from es_rerank.protocol.response import HitsAnswer
 from es_rerank.protocol.search import is_system_index
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.lending import LendingGuard
@@ -151,10 +151,6 @@ async def _largest_indices(upstream: Upstream, call: Call) -> list[str]:
     return [name for name in names if not is_system_index(name)][:_MAX_INDICES]
 
 
-class _Answer(msgspec.Struct):
-    hits: Hits
-
-
 async def _index(
     settings: Settings, upstream: Upstream, models: Models, call: Call, index: str, is_named: bool
 ) -> AsyncIterator[Finding]:
@@ -163,7 +159,7 @@ async def _index(
     search = replace(call, method="POST", path=f"{index_path(index)}/_search")
     reply = await upstream.fetch(search.with_body(msgspec.json.encode({"size": _SAMPLE})))
     try:
-        hits = msgspec.json.decode(reply.body, type=_Answer).hits.hits
+        hits = msgspec.json.decode(reply.body, type=HitsAnswer).hits.hits
     except UNREADABLE:
         causes = {403: "These credentials may not search it.", 404: "There is no such index."}
         yield Finding(amiss, index, causes.get(reply.status, f"A search got a {reply.status}."))

@@ -15,14 +15,11 @@ import numpy as np
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.reranker import Reranker
-from es_rerank.pipeline.stages.pointwise import Bm25
-from es_rerank.pipeline.window import Window
-from es_rerank.protocol.documents import MAX_TEXT_CHARS
+from es_rerank.pipeline.texts import window_of_texts
 from es_rerank.protocol.options import MAX_WINDOW
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
-from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
+from es_rerank.protocol.query_text import QueryText
 from es_rerank.ranking.arrays import Floats
-from es_rerank.ranking.fusion import min_max
 from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings, load_settings
 
@@ -140,16 +137,9 @@ async def rerank_texts(
     if not texts:
         return Reranked([], Outcome("applied", pipeline=name, window=0))
 
-    query = QueryText(_readable(query.text, MAX_QUERY_CHARS), False, query.supplied, query.vector)
-    readable = [_readable(text, MAX_TEXT_CHARS) for text in texts]
-    if scores is None:
-        first = Bm25().signal(Window(query.text, readable, np.zeros(len(texts))))
-    else:
-        first = _numbers(scores, "scores")
-    # From 1 to 2: on a scale that is not an engine's, a steep drop is no sign of a boost.
-    first = 1 + min_max(first)
-    given = np.argsort(-first, kind="stable")
-    window = Window(query.text, readable, first, fields).take(given)
+    first = None if scores is None else _numbers(scores, "scores")
+    window, given = window_of_texts(query.text, texts, first, fields)
+    query = QueryText(window.query, False, query.supplied, query.vector)
     order, final = given, window.engine_scores
     try:
         if not pipeline.stages:
@@ -172,8 +162,3 @@ def _numbers(values: Sequence[float], name: str) -> Floats:
         if np.isfinite(numbers := np.array(values, dtype=np.float64)).all() and numbers.ndim == 1:
             return numbers
     raise Problem(f"The {name} must be a list of finite numbers.")
-
-
-def _readable(text: str, longest: int) -> str:
-    """Python strings can hold halves of surrogate pairs, which are not text."""
-    return text[:longest].encode(errors="replace").decode().strip()

@@ -17,7 +17,7 @@ from es_rerank.models.kinds import MAX_CHUNKS
 from es_rerank.models.remote import EmbeddingApi, RerankApi
 from es_rerank.models.source import Pooling
 from es_rerank.pipeline.pipelines import Pipeline
-from es_rerank.pipeline.presets import BUILT_IN
+from es_rerank.pipeline.presets import BUILT_IN, CROSS_ENCODER_ALONE, EMBEDDER_ALONE
 from es_rerank.protocol.options import DeadlineMs, WindowSize
 from es_rerank.protocol.paths import index_names, matches
 from es_rerank.protocol.search import OptIn
@@ -40,8 +40,8 @@ PipelineName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.-]+\Z")]
 
 RELOADABLE = frozenset(
     """access_log admin_token also_rerank deadline_ms drain_seconds embed_writes indices
-    max_body_mb pipeline pipelines tls_cert tls_key upstream upstream_ca upstream_cert upstream_key
-    upstream_timeout_ms window""".split()
+    max_body_mb pipeline pipelines rerank_key tls_cert tls_key upstream upstream_ca upstream_cert
+    upstream_key upstream_timeout_ms window""".split()
 )
 _NEEDED_BY = {"tls_key": "tls_cert", "tls_client_ca": "tls_cert", "upstream_key": "upstream_cert"}
 
@@ -71,6 +71,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     tls_key: Text | None = None
     tls_client_ca: Text | None = None
     admin_token: Token | None = None
+    rerank_key: Token | None = None
     max_body_mb: Positive = 32
     drain_seconds: Seconds = 0
     log_format: LogFormat = "auto"
@@ -123,6 +124,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         if name not in known:
             raise Problem(f"There is no pipeline {name!r}. Choose from: {', '.join(known)}")
         return known[name]
+
+    def scorer_named(self, name: str) -> tuple[str, Pipeline]:
+        """A pipeline, or one of the configured models on its own; and what to call it."""
+        if name not in BUILT_IN | self.pipelines:
+            for label, model, alone in (
+                ("cross_encoder", self.cross_encoder, CROSS_ENCODER_ALONE),
+                ("model", self.model, EMBEDDER_ALONE),
+            ):
+                if name in (label, model, model.rpartition("/")[2]):
+                    return label, alone
+        return name, self.pipeline_named(name)
 
     def window_of(self, pipeline: Pipeline) -> int:
         return pipeline.window or self.window

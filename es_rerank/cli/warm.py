@@ -4,6 +4,7 @@ import os
 import time
 from typing import Annotated
 
+import msgspec
 import typer
 
 from es_rerank import warming
@@ -16,7 +17,7 @@ from es_rerank.cli.running import (
     run,
 )
 from es_rerank.errors import Problem
-from es_rerank.settings import Settings, load_settings
+from es_rerank.settings import IndexSettings, Settings, load_settings
 
 
 def warm(
@@ -24,13 +25,17 @@ def warm(
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
     api_key: ApiKeyOption = None,
+    field: Annotated[
+        str | None, typer.Option(help="Embed this field alone, for retrievers that name it.")
+    ] = None,
 ) -> None:
     """Embed an index's documents ahead of searches. Stop it at any time: a new run resumes."""
 
     async def command() -> None:
-        await warm_with_progress(
-            load_settings(config, os.environ, upstream=upstream), index, api_key
-        )
+        settings = load_settings(config, os.environ, upstream=upstream)
+        if field:
+            settings = msgspec.structs.replace(settings, indices={"*": IndexSettings((field,))})
+        await warm_with_progress(settings, index, api_key)
 
     if not run(command):
         console.print("Stopped. Run the same command to resume.")

@@ -22,7 +22,7 @@ from es_rerank.protocol.documents import document_text, document_texts
 from es_rerank.protocol.options import MAX_DEADLINE_MS
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import QueryText
-from es_rerank.protocol.response import Hits
+from es_rerank.protocol.response import HitsAnswer
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.ranking.terms import UNSPACED_RUN
@@ -125,16 +125,12 @@ async def engine_searcher(
             if r.status != 200:
                 cause = data[:300].decode(errors="replace")
                 raise Problem(f"The search for {task.queries[query]!r} got a {r.status}: {cause}")
-            hits = msgspec.json.decode(data, type=_Answer).hits.hits
+            hits = msgspec.json.decode(data, type=HitsAnswer).hits.hits
             texts = document_texts([hit.source for hit in hits], None)
             titles = {hit.id: _title(text) for hit, text in zip(hits, texts, strict=True)}
             return Served(titles, milliseconds, r.headers["X-Rerank"])
 
         yield search
-
-
-class _Answer(msgspec.Struct):
-    hits: Hits
 
 
 @asynccontextmanager

@@ -12,6 +12,8 @@ from es_rerank.pipeline.presets import Choice
 from es_rerank.pipeline.window import PairScores, Window
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.values import as_timestamp, as_vector
+from es_rerank.ranking.arrays import Floats
+from es_rerank.ranking.fusion import sigmoid
 from es_rerank.ranking.placement import Ranking, place
 from es_rerank.ranking.vectors import TextVectors
 
@@ -50,17 +52,24 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     """Hits without vectors hold their place, and the others are ranked around them."""
     window = replace(window, pairs=PairScores(window.pairs.known))
     ready = np.array(list(map(bool, window.packed)) if window.packed else [True] * len(window))
-    tiers = safeguards.tiers(window.query, window.texts, window.engine_scores)
+    tiers = [np.arange(len(window))]
+    if window.has_fences:
+        tiers = safeguards.tiers(window.query, window.texts, window.engine_scores)
     groups = [(positions, tier[0]) for tier in tiers if len(positions := tier[ready[tier]]) > 1]
     windows = [window if len(at) == len(window) else window.take(at, int(up)) for at, up in groups]
     if windows:
         pipeline = pipeline.for_window(max(windows, key=len), len(window))
     parts = [(at, pipeline.parts(each)) for (at, _), each in zip(groups, windows, strict=True)]
 
+    scale = window.engine_scores
+    if window.wants_verdicts and parts:
+        verdicts = _verdicts(pipeline, windows[0], parts[0][1].sum(axis=1))
+        scale = np.interp(np.arange(len(window)), parts[0][0], -np.sort(-verdicts))
+
     dates = [window.fields[name] for name in pipeline.value_fields.dates]
     lacking = np.flatnonzero(~ready).tolist() if pipeline.embeds_documents else ()
     return Result(
-        place(window.engine_scores, pipeline.labels, parts),
+        place(scale, pipeline.labels, parts),
         pipeline.name if isinstance(pipeline, Choice) else None,
         int(ready.sum()),
         sum(bool(window.texts[at]) for at in lacking),
@@ -71,16 +80,28 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     )
 
 
+def _verdicts(pipeline: Pipeline, window: Window, totals: Floats) -> Floats:
+    """The range that scores are fitted to. Unlike z-scores, cosines can be held to a threshold."""
+    if pipeline.gives_logits:
+        return totals
+    if window.packed and window.query_vectors:
+        return window.documents.best_cosines(window.query_vectors.pooled).clip(0, 1)
+    return sigmoid(totals)
+
+
 def with_index_vectors(window: Window, field: str) -> Window:
     """The window with the vectors in its hits' own field, where they fit the query's."""
-    assert window.query_vectors
-    size = len(window.query_vectors.pooled)
+    vectors = [as_vector(value) for value in window.fields[field]]
+    # If the query has no say, any hit's vector can stand in for it.
+    stand_in = next((TextVectors.from_vector(v) for v in vectors if v is not None), None)
+    query = window.query_vectors or stand_in
+    size = len(query.pooled) if query else 0
     packed = [
         TextVectors.from_vector(vector).pack()
         if vector is not None and len(vector) == size
         else None
-        for vector in map(as_vector, window.fields[field])
+        for vector in vectors
     ]
     if not any(packed):
         raise skipped("no_index_vectors")
-    return replace(window, packed=packed)
+    return replace(window, packed=packed, query_vectors=query)

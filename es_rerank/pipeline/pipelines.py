@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from es_rerank.pipeline.stages import AnyStage, Need, Stage
-from es_rerank.pipeline.stages.cascade import grounded
-from es_rerank.pipeline.stages.pointwise import Decay, IndexVectors
+from es_rerank.pipeline.stages.cascade import Logits, grounded
+from es_rerank.pipeline.stages.pointwise import Cosine, Decay, IndexVectors
 from es_rerank.pipeline.stages.stage import run_stages
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
@@ -59,6 +59,15 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     def embeds_documents(self) -> bool:
         """Whether it needs the model's vectors of the hits, and not the index's or none."""
         return Need.VECTORS in self.needs and not self.value_fields.vector
+
+    @cached_property
+    def compares_with_query(self) -> bool:
+        """Whether the query's vector has any say."""
+        return any(isinstance(s, Cosine) and s.weight for s in self._all_stages)
+
+    @property
+    def gives_logits(self) -> bool:
+        return any(isinstance(stage, Logits) for stage in self.stages)
 
     @property
     def _all_stages(self) -> list[Stage]:

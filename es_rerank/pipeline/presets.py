@@ -3,11 +3,13 @@
 from statistics import median
 
 from es_rerank.pipeline.pipelines import Pipeline
-from es_rerank.pipeline.stages.cascade import CrossEncoder, Prune
+from es_rerank.pipeline.stages.cascade import CrossEncoder, Logits, Prune
 from es_rerank.pipeline.stages.listwise import Coverage, Mmr
 from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
-from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, Maxsim
+from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, IndexVectors, Maxsim
 from es_rerank.pipeline.window import Window
+from es_rerank.protocol.body import Wishes
+from es_rerank.protocol.options import MAX_WINDOW
 from es_rerank.ranking.graph import MAX_COMPLETE
 from es_rerank.ranking.mmr import redundancy
 from es_rerank.ranking.terms import UNSPACED_RUN
@@ -82,3 +84,17 @@ BUILT_IN = {
     "auto": Auto(_DEFAULT),
     "off": Pipeline(()),
 }
+
+# For a caller who names a model.
+CROSS_ENCODER_ALONE = Pipeline((Logits(top=MAX_WINDOW),))
+EMBEDDER_ALONE = Pipeline((Cosine(),))
+
+
+def diversified(pipeline: Pipeline, wishes: Wishes, has_query: bool) -> Pipeline:
+    """The pipeline with MMR at its end. With the index's vectors, the engine judges relevance."""
+    assert wishes.lambda_ is not None
+    stages = pipeline.stages if has_query else (Engine(),)
+    if wishes.vector_field:
+        stages = (Engine(), IndexVectors(field=wishes.vector_field, weight=0))
+    picking = Mmr(lambda_=wishes.lambda_, depth=min(wishes.window or 1, MAX_COMPLETE))
+    return Pipeline((*stages, picking))

@@ -144,6 +144,8 @@ class Reranker:
         if has_index_vectors and job.query.vector:
             window = replace(window, query_vectors=TextVectors.from_vector(job.query.vector))
             needs &= ~Need.VECTORS
+        if has_index_vectors and not job.pipeline.compares_with_query:
+            needs &= ~Need.VECTORS
         if not needs & (Need.VECTORS | Need.EMBEDDER):
             return window
         # The index's vectors were made by one model, whatever the language.
@@ -208,4 +210,5 @@ def _content_key(job: Job, window: Window) -> Hashable | None:
     if window.fields or job.query.vector:
         return None
     texts = struct.pack(f"{len(window)}q", *fingerprints(window.texts))
-    return job.pipeline, job.query, texts, window.engine_scores.tobytes()
+    manner = job.pipeline, job.pipeline.learned_versions, window.has_fences, window.wants_verdicts
+    return manner, job.query, texts, window.engine_scores.tobytes()

@@ -43,6 +43,10 @@ class Window(msgspec.Struct, frozen=True, dict=True):
     pairs: PairScores = msgspec.field(default_factory=PairScores)
     hits_above: int = 0
     """How many hits of the search are sure to stay above these."""
+    has_fences: bool = True
+    """False if the caller has asked for reranking outright, so that any hit may move."""
+    wants_verdicts: bool = False
+    """Scores are the model's own, and are not fitted to the engine's."""
 
     def __len__(self) -> int:
         return len(self.texts)

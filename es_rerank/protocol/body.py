@@ -1,7 +1,8 @@
 """A search body, readable as values and rewritable without touching the bytes of its members."""
 
 import json
-from typing import Any
+from collections.abc import Container
+from typing import Any, Self
 
 import msgspec
 
@@ -20,12 +21,22 @@ UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 OWN_KEY = "es_rerank"
 
 
+class Wishes(msgspec.Struct):
+    """What OpenSearch's own extensions asked for."""
+
+    query: str | None = None
+    window: int | None = None
+    lambda_: float | None = None
+    vector_field: str | None = None
+
+
 class Body(msgspec.Struct, frozen=True):
     """A JSON object from which `ext.es_rerank` has been taken out."""
 
     values: dict[str, Any]
     members: Members
     options: Any = msgspec.UNSET
+    wishes: Wishes | None = None
 
     @property
     def had_options(self) -> bool:
@@ -33,6 +44,14 @@ class Body(msgspec.Struct, frozen=True):
 
     def encode(self, changes: dict[str, Any] | None = None) -> bytes:
         return msgspec.json.encode(self.members | (changes or {}))
+
+    def changed(self, changes: dict[str, Any], without: Container[str] = ()) -> Self:
+        encoded = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in changes.items()}
+        return msgspec.structs.replace(
+            self,
+            values={k: v for k, v in self.values.items() if k not in without} | changes,
+            members={k: v for k, v in self.members.items() if k not in without} | encoded,
+        )
 
 
 def read_body(data: bytes) -> Body:

@@ -20,6 +20,7 @@ class Outcome(msgspec.Struct, frozen=True):
     window: int | None = None
     ranked: int | None = None
     fallback: str | None = None
+    retriever: str | None = None
     note: str | None = None
 
     def __str__(self) -> str:

@@ -18,6 +18,7 @@ class Endpoint(Enum):
     MSEARCH = auto()
     TEMPLATE = auto()
     MSEARCH_TEMPLATE = auto()
+    RANK_EVAL = auto()
     SCROLL = auto()
     ASYNC_SEARCH = auto()
     SNIFF = auto()
@@ -37,6 +38,7 @@ _READS = {
         Endpoint.MSEARCH: _INDEX + "/_msearch",
         Endpoint.TEMPLATE: _INDEX + "/_search/template",
         Endpoint.MSEARCH_TEMPLATE: _INDEX + "/_msearch/template",
+        Endpoint.RANK_EVAL: _INDEX + "/_rank_eval",
         Endpoint.SCROLL: "/_search/scroll(?:/[^/]+)?",
         Endpoint.ASYNC_SEARCH: _INDEX + "/(?:_async_search|_plugins/_asynchronous_search)",
         Endpoint.SNIFF: "/_nodes(?:/_all)?/http",
@@ -60,8 +62,8 @@ def route(method: str, raw_path: str) -> tuple[Endpoint, str]:
 
 def is_read(method: str, endpoint: Endpoint, raw_query: str) -> bool:
     """Whether the request changes nothing, and is meant to be answered soon."""
-    if endpoint in (Endpoint.SCROLL, Endpoint.ASYNC_SEARCH):
-        return False  # A cursor moves on, and a task is started.
+    if endpoint in (Endpoint.SCROLL, Endpoint.ASYNC_SEARCH, Endpoint.RANK_EVAL):
+        return False  # A cursor moves on, a task is started, or it may take minutes.
     if endpoint in SEARCHES:
         return True
     return method in ("GET", "HEAD") and "wait_for" not in raw_query and "timeout" not in raw_query

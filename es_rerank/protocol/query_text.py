@@ -89,16 +89,17 @@ def read_q(q: str, default_field: str | None) -> ScoringClauses:
     return ScoringClauses(read_query_string(q[:MAX_QUERY_CHARS], _field_names(default_field)))
 
 
-def read_query(query: Any) -> ScoringClauses:
+def read_query(query: Any, is_explicit: bool = False) -> ScoringClauses:
+    """If reranking was asked for outright, the query's own idea of order does not stop it."""
     found = ScoringClauses()
     for kind, options, scoring in _walk(query):
         if kind == "knn":
             require_fixed_k(options)
         elif kind == "hybrid" and "pagination_depth" not in options:
             found.note = "hybrid_depth_widened"
-        elif scoring and _chooses_its_own_order(kind, options):
+        elif scoring and not is_explicit and _chooses_its_own_order(kind, options):
             raise skipped("custom_scoring")
-        elif scoring and _pins_ids(kind, options):
+        elif scoring and not is_explicit and _pins_ids(kind, options):
             raise skipped("pinned_ids")
         elif scoring:
             found.clauses += _text_clauses(kind, options)

@@ -43,6 +43,10 @@ class Hits(msgspec.Struct):
     total: Total = msgspec.field(default_factory=Total)
 
 
+class HitsAnswer(msgspec.Struct):
+    hits: Hits
+
+
 class _Shards(msgspec.Struct):
     failed: int = 0
 
@@ -82,7 +86,14 @@ def _without(data: bytes, hits: list[msgspec.Raw]) -> bytes:
 
 
 class WidenedResponse:
-    def __init__(self, data: bytes | msgspec.Raw, widening: Widening, window: int) -> None:
+    def __init__(
+        self,
+        data: bytes | msgspec.Raw,
+        widening: Widening,
+        window: int | None,
+        *,
+        may_be_partial: bool = False,
+    ) -> None:
         """Raises KeepEngineOrder for an error or a partial failure, which needs a replay."""
         self._widening = widening
         fields, is_source = widening.fields, widening.reads_source
@@ -104,7 +115,11 @@ class WidenedResponse:
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
             raise degraded("widening_failed") from None
-        if shards.failed or bytes(self._hits_members["hits"]).strip(b"[] \t\r\n"):
+        self.is_partial = (
+            bool(shards.failed) or bytes(self._members.get("timed_out", b"")) == b"true"
+        )
+        is_cut = not bytes(self._hits_members["hits"]).strip(b"[] \t\r\n")
+        if not is_cut or (shards.failed and not may_be_partial):
             raise degraded("widening_failed")
 
     def main_texts(self) -> Iterator[str | None]:
@@ -120,16 +135,20 @@ class WidenedResponse:
         ranks = range(start, min(start + size, len(self._raw_hits)))
         hits: dict[str, Any] = self._hits_members | {"hits": [self._hit(r, ranking) for r in ranks]}
         if ranking and bytes(hits.get("max_score", b"null")) != b"null":
-            hits["max_score"] = _as_float32(ranking.scores[0])
+            hits["max_score"] = as_float32(ranking.scores[0])
         return self._members | {"hits": hits}
+
+    def hit(self, position: int) -> dict[str, Any]:
+        """As the caller would have had it from the engine."""
+        hit: dict[str, Any] = decode_members(self._raw_hits[position])
+        self._widening.remove_added(hit)
+        return hit
 
     def _hit(self, rank: int, ranking: Ranking | None) -> dict[str, Any]:
         in_window = ranking is not None and rank < len(ranking.order)
-        position = ranking.order[rank] if ranking and in_window else rank
-        hit: dict[str, Any] = decode_members(self._raw_hits[position])
-        self._widening.remove_added(hit)
+        hit = self.hit(ranking.order[rank] if ranking and in_window else rank)
         if ranking and in_window:
-            hit["_score"] = _as_float32(ranking.scores[rank])
+            hit["_score"] = as_float32(ranking.scores[rank])
             if "_explanation" in hit:
                 hit["_explanation"] = _explain(ranking, rank, hit["_explanation"])
         return hit
@@ -144,18 +163,22 @@ def _explain(ranking: Ranking, rank: int, engine_explanation: msgspec.Raw) -> di
     score, parts = ranking.scores[rank], ranking.parts[rank]
     moved = f"es_rerank: rank {rank + 1}, from the engine's rank {ranking.order[rank] + 1}"
     if np.isnan(parts).all():
-        return _node(score, f"{moved}, not scored in this search; engine:", [engine_explanation])
-    stages = [_node(part, label, []) for label, part in zip(ranking.stages, parts, strict=True)]
-    base = _node(
+        return explanation(
+            score, f"{moved}, not scored in this search; engine:", [engine_explanation]
+        )
+    stages = [
+        explanation(part, label, []) for label, part in zip(ranking.stages, parts, strict=True)
+    ]
+    base = explanation(
         score - parts.sum(), "base: fits the stages to the engine's scores", [engine_explanation]
     )
-    return _node(score, f"{moved}, sum of:", [*stages, base])
+    return explanation(score, f"{moved}, sum of:", [*stages, base])
 
 
-def _node(value: float, description: str, details: list[Any]) -> dict[str, Any]:
-    return {"value": _as_float32(value), "description": description, "details": details}
+def explanation(value: float, description: str, details: list[Any]) -> dict[str, Any]:
+    return {"value": as_float32(value), "description": description, "details": details}
 
 
-def _as_float32(value: float) -> float:
+def as_float32(value: float) -> float:
     """Engines score in single precision, and print the shortest digits that identify a score."""
     return float(str(np.float32(value)))

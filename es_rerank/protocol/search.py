@@ -6,7 +6,7 @@ nothing but the number of hits. Anything else raises KeepEngineOrder with the re
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -69,8 +69,14 @@ class Search(msgspec.Struct, frozen=True):
 
 
 def read_search(
-    index: str, params: dict[str, str], body: Body, opted_in: Collection[OptIn] = ()
+    index: str,
+    params: dict[str, str],
+    body: Body,
+    opted_in: Collection[OptIn] = (),
+    *,
+    is_tree: bool = False,
 ) -> Search:
+    """A retriever tree has no engine's order to be left in, so only its options matter."""
     values = body.values
     for name in (*params, *values):
         if name not in _UNDERSTOOD:
@@ -81,7 +87,7 @@ def read_search(
     if values.get("ext"):
         raise skipped("other_extension")
     index = index or params.get("index", "")
-    if any(is_system_index(name) for name in index_names(index)):
+    if not is_tree and any(is_system_index(name) for name in index_names(index)):
         raise skipped("system_index")
     if "_none_" in listed("stored_fields", params, values):
         raise skipped("no_stored_fields")
@@ -89,14 +95,19 @@ def read_search(
     for knn in as_list(values.get("knn")):
         require_fixed_k(knn)
 
-    start, size = _count("from", params, values, 0), _count("size", params, values, 10)
-    if size == 0:
+    start, size = read_page(params, values)
+    if size == 0 and not is_tree:
         raise skipped("size_zero")
     if "q" in params:
         scoring = read_q(params["q"], params.get("df"))
     else:
-        scoring = read_query(values.get("query"))
+        scoring = read_query(values.get("query"), is_explicit=body.wishes is not None)
     return Search(index, params, body, start, size, scoring)
+
+
+def read_page(params: Mapping[str, str], values: dict[str, Any]) -> tuple[int, int]:
+    """`from` and `size`."""
+    return _count("from", params, values, 0), _count("size", params, values, 10)
 
 
 def is_system_index(name: str) -> bool:
@@ -109,7 +120,7 @@ def listed(name: str, params: dict[str, str], values: dict[str, Any]) -> list[An
     return as_list(values.get(name)) + (params[name].split(",") if name in params else [])
 
 
-def _count(name: str, params: dict[str, str], values: dict[str, Any], default: int) -> int:
+def _count(name: str, params: Mapping[str, str], values: dict[str, Any], default: int) -> int:
     given = [str(place[name]) for place in (values, params) if name in place]
     # Overwriting an odd value would hide the engine's error, or its way of reading the value.
     if not all(map(_COUNT.fullmatch, given)):

@@ -1,5 +1,7 @@
 """Search templates, which only the engine can render."""
 
+import msgspec
+
 from es_rerank.protocol.body import UNREADABLE, Body, decode_members, read_body
 from es_rerank.protocol.outcome import skipped
 
@@ -23,14 +25,15 @@ def require_known_params(params: dict[str, str]) -> None:
 def rendered_search(template: Body, rendering: bytes) -> Body:
     """The search that a template stands for, given the answer of `_render/template`."""
     try:
-        search = read_body(bytes(decode_members(rendering)["template_output"]))
+        output = decode_members(rendering)["template_output"]
+        search = read_body(msgspec.json.format(output, indent=-1))  # One line, for an `_msearch`.
     except (*UNREADABLE, KeyError):
         raise skipped("template") from None
-    if search.had_options:
-        raise skipped("template")  # A replay could not strip them from the template.
     # The engine lets the request's own flags override the template's, even when they are absent.
     for flag in _FLAGS:
         search.members.pop(flag, None)
+        search.values.pop(flag, None)
         if flag in template.members:
             search.members[flag] = template.members[flag]
-    return Body(search.values, search.members, template.options)
+    options = template.options if template.had_options else search.options
+    return Body(search.values, search.members, options)

@@ -24,10 +24,11 @@ _LATEST_SECONDS = 1e10
 class ValueFields:
     dates: tuple[str, ...] = ()
     vector: str | None = None
+    others: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*self.dates, self.vector) if self.vector else self.dates
+        return (*self.dates, *self.others, *filter(None, [self.vector]))
 
 
 def value_at(members: Document, path: str) -> Any:

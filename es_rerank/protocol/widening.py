@@ -15,7 +15,9 @@ from es_rerank.protocol.paths import matches
 from es_rerank.protocol.search import Search, listed
 from es_rerank.protocol.values import ValueFields
 
-_MAX_ANSWER_BYTES = 32 * 2**20
+MAX_ANSWER_BYTES = 32 * 2**20
+NO_TEXT = TextFields({})
+
 _AGGREGATIONS = {"aggs", "aggregations"}
 _NO_FIELD = "_es_rerank_no_field_"
 
@@ -70,7 +72,7 @@ def widen(
     changes: dict[str, Any] = {"from": 0, "size": max(window, search.start + search.size)}
     reads_source = _source_has(search, fields.paths if fields else None)
     wanted = [] if reads_source else list(fields.paths.values()) if fields else ["*"]
-    wanted += extra.dates
+    wanted += (*extra.dates, *extra.others)
     # Elasticsearch may leave vectors out of `_source`, and OpenSearch out of `fields`.
     if extra.vector and (is_elasticsearch or not _source_has(search, [extra.vector])):
         wanted.append(extra.vector)
@@ -104,7 +106,7 @@ def max_answer_bytes(searches: Iterable[Search]) -> int:
 
     A later page may reach beyond the window, and must not be refused where the first was not.
     """
-    return _MAX_ANSWER_BYTES * (4 if any(search.start for search in searches) else 1)
+    return MAX_ANSWER_BYTES * (4 if any(search.start for search in searches) else 1)
 
 
 def _without_inheritance(aggregations: Any, fields: list[Any]) -> Any:

@@ -2,13 +2,15 @@
 
 import gzip
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
+from es_rerank import metrics
 from es_rerank.protocol.media import accepts_gzip
-from es_rerank.protocol.outcome import Outcome
+from es_rerank.protocol.outcome import Outcome, summarise
 from es_rerank.proxy.messages import Call, Headers, Reply
+from es_rerank.proxy.upstream import Upstream
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,19 @@ class Rewritten:
 
 
 Answer = Forward | Rewritten
+
+
+async def held(answer: Answer, upstream: Upstream) -> Reply:
+    """The whole answer, for a request of which this search is only a part."""
+    if isinstance(answer, Forward):
+        return await upstream.fetch(answer.call)
+    return replace(answer.reply, body=answer.body)
+
+
+def announce(outcomes: Sequence[Outcome], headers: Headers) -> None:
+    headers["X-Rerank"] = summarise(outcomes)
+    for outcome in outcomes:
+        metrics.searches(outcome.status, outcome.reason or "", outcome.pipeline or "").inc()
 
 
 def json_response(status: int, body: bytes, headers: Headers | None = None) -> web.Response:

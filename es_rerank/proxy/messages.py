@@ -82,6 +82,10 @@ class Call(msgspec.Struct, frozen=True):
             headers["Content-Type"] = content_type_for(headers.get("Accept", ""))
         return replace(self, headers=headers, body=body)
 
+    def with_json(self, body: bytes) -> Self:
+        """Whatever the type of the caller's own body was."""
+        return replace(self, body=b"").with_body(body)
+
     def without(self, params: Container[str]) -> Self:
         return replace(self, query=without_params(self.query, params))
 
@@ -109,3 +113,10 @@ class Reply:
     def close(self) -> None:
         if self.rest:
             self.rest.release()
+
+
+class Refused(Exception):
+    """The engine's error for a part of a request, which is then the answer to all of it."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply

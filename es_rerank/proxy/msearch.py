@@ -1,130 +1,143 @@
-"""`_msearch`: each search is reranked, or left alone, on its own merits."""
+"""`_msearch` and `_msearch/template`. Retriever trees run apart from the other searches."""
 
-import asyncio
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from es_rerank.protocol.body import UNREADABLE, Body, decode_elements, decode_members, read_body
+import msgspec
+from msgspec.structs import replace
+
+from es_rerank.protocol.body import UNREADABLE, decode_elements, decode_members
 from es_rerank.protocol.media import json_body, require_json_answer
 from es_rerank.protocol.msearch import MAX_WIDENED, Item, join_items, split_items
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
-from es_rerank.protocol.widening import max_answer_bytes
-from es_rerank.proxy.answers import Answer, Forward, Rewritten
-from es_rerank.proxy.messages import Call, Reply
-from es_rerank.proxy.reranking import Plan, Reranking, never_fatal
+from es_rerank.proxy.answers import Answer, Forward, Rewritten, held
+from es_rerank.proxy.batch import Batch, Search, target_of
+from es_rerank.proxy.concurrency import a_few_at_a_time
+from es_rerank.proxy.dialects import translated
+from es_rerank.proxy.messages import Call, Refused, Reply
+from es_rerank.proxy.reranking import Reranking, never_fatal
+from es_rerank.proxy.search import SearchEndpoint
+from es_rerank.proxy.trees import Tree, run_tree
 from es_rerank.proxy.upstream import Upstream
 
-# The other URL parameters of an `_msearch` do not bear on whether its searches can be reranked.
-_INHERITED_PARAMS = ("index", "routing", "search_type")
-_UNREADABLE_BODY = Outcome("skipped", "unreadable_body")
-
-
-@dataclass(slots=True)
-class _Search:
-    original: Item
-    """Without the proxy's options."""
-    body: Body | None
-    outcome: Outcome = _UNREADABLE_BODY
-    plan: Plan | None = None
-    response: Any = None
-
-    @property
-    def widened(self) -> Item:
-        return replace(self.original, body=self.plan.widening.body) if self.plan else self.original
+# It keeps a tree's place among the other searches.
+_NOTHING = b'{"size":0,"query":{"match_none":{}}}'
+_PRESENTATION = frozenset({"filter_path", "pretty"})
 
 
 @dataclass(frozen=True, slots=True)
 class MsearchEndpoint:
     upstream: Upstream
     reranking: Reranking
+    single: SearchEndpoint
+    plain: Batch
 
-    async def search(self, call: Call, index: str) -> Answer:
+    async def search(self, call: Call, index: str, is_template: bool) -> Answer:
         try:
             with never_fatal():
                 limit = self.reranking.settings.max_body_bytes
                 lead, items = split_items(json_body(call.headers, call.whole_body, limit))
-                searches = [_read(item) for item in items]
+                searches = [Search.read(item) for item in items]
                 if any(search.body and search.body.had_options for search in searches):
                     call = call.with_body(join_items(lead, (s.original for s in searches)))
-                return await self._rerank(call, index, lead, searches)
+                if len(searches) > MAX_WIDENED:
+                    raise skipped("too_large")
+                if is_template:
+                    searches = await a_few_at_a_time(self._rendered(call, s) for s in searches)
+                    call = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
+                trees = {
+                    at: t for at, s in enumerate(searches) if (t := self._tree(call, index, s))
+                }
+                if is_template or any(search.is_translated for search in searches):
+                    call = call.with_body(join_items(lead, (s.original for s in searches)))
+                if trees:
+                    return await self._with_trees(call, index, lead, searches, trees)
+                return await self.plain.rerank(call, index, lead, searches)
         except KeepEngineOrder as reason:
             return Forward(call, [reason.outcome])
+        except Refused as refused:
+            return Rewritten(
+                refused.reply, refused.reply.body, [Outcome("skipped", "engine_error")]
+            )
 
-    async def _rerank(self, call: Call, index: str, lead: bytes, searches: list[_Search]) -> Answer:
-        start = time.perf_counter()
-        if len(searches) > MAX_WIDENED:
-            raise skipped("too_large")
-        params = read_params(call.query)
-        require_json_answer(call.headers, params)
-        presentation = Presentation.read(params)
-        inherited = {name: params[name] for name in _INHERITED_PARAMS if name in params}
-        plans: list[Plan] = []
-        with self.reranking.attempt(plans):
-            # Every one must end inside this block, which frees what their plans hold.
-            planning = (self._plan(call, index, inherited, search, plans) for search in searches)
-            for error in filter(None, await asyncio.gather(*planning, return_exceptions=True)):
-                raise error
-            if not plans:
-                return Forward(call, [search.outcome for search in searches])
-            reply, members = await self._send(call, lead, searches)
-            await asyncio.gather(*(self._page(s, start + reply.seconds) for s in searches))
-            if replays := [search for search in searches if search.response is None]:
-                await self._send(call, lead, replays)
-            members["responses"] = [search.response for search in searches]
-            add_to_took(members, time.perf_counter() - start - reply.seconds)
-            rendered = presentation.render(members, keep_empty=self.upstream.is_elasticsearch)
-        return Rewritten(reply, rendered, [search.outcome for search in searches])
+    async def _rendered(self, call: Call, template: Search) -> Search:
+        if not template.body:
+            raise skipped("template")
+        body = await self.single.render(call, template.body)
+        return Search(
+            Item(template.original.header, body.encode()), body
+        )
 
-    async def _plan(
-        self, call: Call, index: str, params: dict[str, str], search: _Search, plans: list[Plan]
-    ) -> None:
+    def _tree(self, call: Call, index: str, search: Search) -> Tree | None:
+        """Any other dialect is translated where it stands."""
         try:
             if search.body:
-                index, own_params = search.original.target(index)
-                search.plan = await self.reranking.plan(
-                    call, index, params | own_params, search.body
+                found = translated(
+                    self.reranking, call, *target_of(call, index, search.original), search.body
                 )
-                plans.append(search.plan)
+                if isinstance(found, Tree):
+                    return found
+                if found is not search.body:
+                    search.translate(found)
         except KeepEngineOrder as reason:
-            search.outcome = reason.outcome
+            search.body, search.outcome = None, reason.outcome
+        return None
 
-    async def _send(
-        self, call: Call, lead: bytes, searches: list[_Search]
-    ) -> tuple[Reply, dict[str, Any]]:
-        """Gives each search its response: to the widened form while it has a plan."""
-        body = join_items(lead, (search.widened for search in searches))
-        widened = call.widened(body, {"filter_path", "pretty"})
-        limit = max_answer_bytes(search.plan.search for search in searches if search.plan)
-        reply = await self.upstream.fetch(widened, limit)
+    async def _with_trees(
+        self, call: Call, index: str, lead: bytes, searches: list[Search], trees: dict[int, Tree]
+    ) -> Answer:
+        start, params = time.perf_counter(), read_params(call.query)
+        require_json_answer(call.headers, params)
+        presentation, bare = Presentation.read(params), call.without(_PRESENTATION)
+        others = [
+            Search(Item(search.original.header, _NOTHING), None) if at in trees else search
+            for at, search in enumerate(searches)
+        ]
         try:
-            members = decode_members(reply.body)
-            responses = decode_elements(members["responses"])
-            for search, response in zip(searches, responses, strict=True):
-                search.response = response
-        except (*UNREADABLE, KeyError):
-            raise degraded("widening_failed") from None
-        return reply, members
+            rest = bare.with_body(join_items(lead, (search.original for search in others)))
+            answer = await self.plain.rerank(rest, index, lead, others)
+        except KeepEngineOrder as reason:
+            answer = Forward(rest, [reason.outcome] * len(others))
+        members, responses = _split(reply := await held(answer, self.upstream))
+        outcomes = list(answer.outcomes)
+        running = (self._run(bare, lead, searches[at].original, tree) for at, tree in trees.items())
+        for at, (response, outcome) in zip(trees, await a_few_at_a_time(running), strict=True):
+            responses[at], outcomes[at] = response, outcome
+        members["responses"] = responses
+        add_to_took(members, time.perf_counter() - start - reply.seconds)
+        rendered = presentation.render(members, keep_empty=self.upstream.is_elasticsearch)
+        return Rewritten(reply, rendered, outcomes)
 
-    async def _page(self, search: _Search, own_time_from: float) -> None:
-        """Leaves a search that needs a replay with neither plan nor response."""
-        if plan := search.plan:
-            try:
-                with self.reranking.attempt([plan]):
-                    search.response, search.outcome = await self.reranking.page(
-                        plan, search.response
-                    )
-                    add_to_took(search.response, time.perf_counter() - own_time_from)
-            except KeepEngineOrder as reason:
-                search.plan, search.response, search.outcome = None, None, reason.outcome
+    async def _run(self, call: Call, lead: bytes, item: Item, tree: Tree) -> tuple[Any, Outcome]:
+        errors = []
+
+        async def send(body: bytes, max_bytes: float) -> Reply:
+            alone = call.with_body(join_items(lead, [Item(item.header, body)]))
+            reply = await self.upstream.fetch(alone, max_bytes)
+            reply.body = bytes(_split(reply)[1][0])
+            if reply.body.lstrip(b"{ ").startswith(b'"error"'):
+                errors.append(msgspec.Raw(reply.body))
+                raise Refused(reply)
+            return reply
+
+        try:
+            _, page, outcome = await run_tree(self.reranking, call, tree, send)
+            return page, outcome
+        except Refused:
+            if not errors:
+                raise  # A search that cannot be parsed fails the whole `_msearch`.
+            return errors[0], Outcome("skipped", "engine_error")
 
 
-def _read(item: Item) -> _Search:
+def _split(reply: Reply) -> tuple[dict[str, Any], list[Any]]:
+    if reply.status != 200:
+        raise Refused(reply)
     try:
-        body = read_body(item.body)
-    except KeepEngineOrder:
-        return _Search(item, None)
-    return _Search(replace(item, body=body.encode()) if body.had_options else item, body)
+        members = decode_members(reply.body)
+        return members, decode_elements(members["responses"])
+    except (*UNREADABLE, KeyError):
+        raise degraded("widening_failed") from None

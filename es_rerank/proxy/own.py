@@ -1,7 +1,6 @@
 """The proxy's own endpoints, under `/_rerank/`."""
 
 import asyncio
-import hmac
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -11,6 +10,7 @@ from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.proxy.answers import json_response
+from es_rerank.proxy.guards import require_token
 from es_rerank.settings import Settings
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
@@ -32,6 +32,9 @@ class OwnEndpoints:
             "metrics": ("GET", self._metrics),
             "reload": ("POST", self._reload_settings),
         }
+
+    def add(self, method: str, path: str, handler: Handler) -> None:
+        self._routes[path] = method, handler
 
     async def handle(self, request: web.BaseRequest, path: str) -> web.Response:
         if not (route := self._routes.get(path.removeprefix(PREFIX).rstrip("/"))):
@@ -57,29 +60,12 @@ class OwnEndpoints:
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _reload_settings(self, request: web.BaseRequest) -> web.Response:
-        self._require_admin(request)
+        require_token(request, self.settings.admin_token, "admin_token")
         try:
             await self._reload()
         except Problem as problem:
             raise bad_request(f"The settings are unchanged. {problem}") from None
         return _answer(200, status="reloaded")
-
-    def _require_admin(self, request: web.BaseRequest) -> None:
-        refuse_other_sites(request)
-        if not (token := self.settings.admin_token):
-            raise HttpError(403, "security_exception", "set admin_token to use this endpoint")
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        is_right = hmac.compare_digest(given.encode(errors="replace"), token.encode())
-        if scheme.lower() != "bearer" or not is_right:
-            raise HttpError(401, "security_exception", "send [Authorization: Bearer ADMIN_TOKEN]")
-
-
-def refuse_other_sites(request: web.BaseRequest) -> None:
-    """Browsers say which page a request comes from. Other clients say nothing."""
-    origin = request.headers.get("Origin", f"//{request.host}").partition("//")[2]
-    site = request.headers.get("Sec-Fetch-Site", "none")
-    if origin != request.host or site not in ("none", "same-origin"):
-        raise HttpError(403, "security_exception", "this endpoint is closed to other sites' pages")
 
 
 def _answer(code: int, **members: object) -> web.Response:

@@ -18,10 +18,12 @@ from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.presets import diversified
 from es_rerank.pipeline.reranker import Job, Reranker
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.errors import HttpError, bad_request
+from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.options import MAX_DEADLINE_MS, Options, read_options
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
 from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
@@ -30,7 +32,7 @@ from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
 from es_rerank.proxy.admission import Admission, Seat
 from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call
+from es_rerank.proxy.messages import Call, Refused
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.ranking.placement import Ranking
 from es_rerank.settings import Settings
@@ -82,10 +84,10 @@ class Reranking:
     ) -> None:
         self.settings = settings
         self.orders = orders
-        self._upstream = upstream
-        self._reranker = reranker
+        self.upstream = upstream
+        self.reranker = reranker
         self._catalogue = catalogue
-        self._admission = Admission()
+        self.admission = Admission()
 
     def choose(self, call: Call, index: str, body: Body) -> Request:
         """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
@@ -98,7 +100,9 @@ class Reranking:
             raise bad_request(str(problem)) from None
         if not pipeline.stages:
             raise skipped("pipeline_off")
-        window = options.window or settings.window_of(pipeline)
+        window = (
+            options.window or (body.wishes and body.wishes.window) or settings.window_of(pipeline)
+        )
         deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
         return Request(name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options)
 
@@ -110,18 +114,24 @@ class Reranking:
             search = read_search(index, params, body, self.settings.also_rerank)
             if search.start >= request.window:
                 raise skipped("past_window")
-            fields, supplied = None, request.options.query
-            if supplied or search.scoring.clauses:
+            fields = None
+            if request.options.query or body.wishes or search.scoring.clauses:
                 fields = await self._catalogue.text_fields(call, index)
-            if supplied:
-                query = QueryText(supplied[:MAX_QUERY_CHARS], supplied=True)
-            else:
-                query = search.scoring.text(fields.non_text if fields else ())
-            query = replace(query, vector=request.options.query_vector)
-            extra, is_elasticsearch = request.pipeline.value_fields, self._upstream.is_elasticsearch
+            query = _query_of(search, request.options, fields)
+            if body.wishes and body.wishes.lambda_ is not None:
+                varied = diversified(request.pipeline, body.wishes, bool(query.text))
+                request = replace(request, pipeline=varied)
+            extra, is_elasticsearch = request.pipeline.value_fields, self.upstream.is_elasticsearch
             widening = widen(search, request.window, fields, extra, is_elasticsearch)
 
-            identity = [call.caller(), search.selection(), request.name, request.window, query]
+            identity = [
+                call.caller(),
+                search.selection(),
+                request.name,
+                request.window,
+                query,
+                body.wishes,
+            ]
             key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
             safeguards.check_query(query)
             return await self._begin(Plan(search, request, widening, query, key))
@@ -134,12 +144,12 @@ class Reranking:
             if (served := await self.orders.recall(key)) and not served.ranking:
                 raise KeepEngineOrder(served.outcome)
             return replace(plan, served=served)
-        if not (seat := self._admission.admit(request.window, request.deadline_seconds)):
+        if not (seat := self.admission.admit(request.window, request.deadline_seconds)):
             shed = degraded("overloaded")
             self.orders.remember(key, ServedOrder(shed.outcome))
             raise shed
         self.orders.expect(key, plan.patience)
-        job = self._reranker.begin(request.pipeline, plan.query, request.deadline_seconds)
+        job = self.reranker.begin(request.pipeline, plan.query, request.deadline_seconds)
         return replace(plan, job=job, seat=seat)
 
     async def page(self, plan: Plan, answer: bytes | msgspec.Raw) -> tuple[dict[str, Any], Outcome]:
@@ -178,7 +188,7 @@ class Reranking:
                 if plan.job and plan.seat and plan.seat.hits:
                     plan.job.abandon()
                     self.orders.stop_expecting(plan.order_key)
-                    self._admission.give_back(plan.seat, was_answered=was_answered)
+                    self.admission.give_back(plan.seat, was_answered=was_answered)
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
         hits, request, note = response.hits, plan.request, plan.search.scoring.note
@@ -199,15 +209,28 @@ class Reranking:
                 return ranking, served.outcome
 
         safeguards.check_matched_fields(plan.query, response.main_texts())
-        job = plan.job or self._reranker.begin(
+        job = plan.job or self.reranker.begin(
             request.pipeline, plan.query, request.deadline_seconds
         )
-        window = Window(plan.query.text, response.texts, scores, response.field_values)
-        result = await self._reranker.rank(job, window)
+        window = Window(plan.query.text, response.texts, scores, response.field_values, has_fences=plan.search.body.wishes is None)
+        result = await self.reranker.rank(job, window)
         outcome = result.outcome(request.name, request.window, note)
         order = ServedOrder.of(outcome, result.ranking, identities, scores)
         self.orders.remember(plan.order_key, order)
         return result.ranking, outcome
+
+
+def _query_of(search: Search, options: Options, fields: TextFields | None) -> QueryText:
+    wishes = search.body.wishes
+    if supplied := options.query or (wishes and wishes.query):
+        return QueryText(supplied[:MAX_QUERY_CHARS], supplied=True, vector=options.query_vector)
+    try:
+        query = search.scoring.text(fields.non_text if fields else ())
+    except KeepEngineOrder:
+        if not wishes or wishes.lambda_ is None:
+            raise
+        query = QueryText("")  # Variety needs no query.
+    return replace(query, supplied=wishes is not None, vector=options.query_vector)
 
 
 @contextmanager
@@ -215,7 +238,7 @@ def never_fatal() -> Iterator[None]:
     """A fault in reranking costs the reranking, not the search."""
     try:
         yield
-    except (KeepEngineOrder, HttpError):
+    except (KeepEngineOrder, HttpError, Refused):
         raise
     except Exception:
         log.exception("Reranking failed, so the search keeps the engine's order")

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from es_rerank.protocol import templates
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
-from es_rerank.protocol.outcome import KeepEngineOrder
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import PAGE_PARAMS, max_answer_bytes
 from es_rerank.proxy.answers import Answer, Forward, Rewritten
-from es_rerank.proxy.messages import Call
+from es_rerank.proxy.dialects import translated
+from es_rerank.proxy.messages import Call, Refused, Reply
 from es_rerank.proxy.reranking import Reranking, never_fatal
+from es_rerank.proxy.trees import Tree, run_tree
 from es_rerank.proxy.upstream import Upstream
 
 
@@ -31,31 +33,60 @@ class SearchEndpoint:
                 body = read_body(json_body(call.headers, call.whole_body, limit))
                 if body.had_options:
                     call = call.with_body(body.encode())
-                if is_template:
-                    return await self._rerank(*await self._render(call, index, body))
-                return await self._rerank(call, index, body)
+                if not is_template:
+                    return await self.answer(call, index, body)
+                templates.require_known_params(read_params(call.query))
+                self.reranking.choose(call, index, body)  # With reranking off, this is all.
+                rendered = await self.render(call, body)
+                plain = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
+                plain = plain.without(templates.IGNORED_PARAMS).with_body(rendered.encode())
+                return await self.answer(plain, index, rendered)
         except KeepEngineOrder as reason:
             return Forward(call, [reason.outcome])
 
-    async def _rerank(self, call: Call, index: str, body: Body) -> Rewritten:
+    async def answer(self, call: Call, index: str, body: Body) -> Answer:
+        """`call` is what the engine gets if the search is not reranked."""
+        try:
+            with never_fatal():
+                params = read_params(call.query)
+                search = translated(self.reranking, call, index, params, body)
+                if isinstance(search, Body) and search is not body:
+                    call = call.with_body(search.encode())
+                return await self._rerank(call, index, params, search)
+        except KeepEngineOrder as reason:
+            return Forward(call, [reason.outcome])
+        except Refused as refused:
+            return Rewritten(
+                refused.reply, refused.reply.body, [Outcome("skipped", "engine_error")]
+            )
+
+    async def render(self, call: Call, template: Body) -> Body:
+        """The plain search that the template stands for."""
+        asking = replace(call, method="POST", path="/_render/template", query="")
+        rendering = await self.upstream.fetch(asking.with_json(template.encode()))
+        return templates.rendered_search(template, rendering.body)
+
+    async def _rerank(
+        self, call: Call, index: str, params: dict[str, str], search: Body | Tree
+    ) -> Rewritten:
         start = time.perf_counter()
-        params = read_params(call.query)
         require_json_answer(call.headers, params)
         presentation = Presentation.read(params)
-        plan = await self.reranking.plan(call, index, params, body)
-        with self.reranking.attempt([plan]):
-            widened = call.widened(plan.widening.body, PAGE_PARAMS)
-            reply = await self.upstream.fetch(widened, max_answer_bytes([plan.search]))
-            page, outcome = await self.reranking.page(plan, reply.body)
-            add_to_took(page, time.perf_counter() - start - reply.seconds)
-            rendered = presentation.render(page, keep_empty=self.upstream.is_elasticsearch)
-        return Rewritten(reply, rendered, [outcome])
 
-    async def _render(self, call: Call, index: str, template: Body) -> tuple[Call, str, Body]:
-        """The plain search that the template stands for."""
-        templates.require_known_params(read_params(call.query))
-        self.reranking.choose(call, index, template)  # Spares the rendering if reranking is off.
-        rendering = await self.upstream.fetch(replace(call, path="/_render/template", query=""))
-        search = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
-        body = templates.rendered_search(template, rendering.body)
-        return search.without(templates.IGNORED_PARAMS), index, body
+        async def send(body: bytes, max_bytes: float) -> Reply:
+            reply = await self.upstream.fetch(call.without(PAGE_PARAMS).with_body(body), max_bytes)
+            if reply.status != 200:
+                raise Refused(reply)
+            return reply
+
+        if isinstance(search, Tree):
+            reply, page, outcome = await run_tree(self.reranking, call, search, send)
+        else:
+            plan = await self.reranking.plan(call, index, params, search)
+            with self.reranking.attempt([plan]):
+                widened = call.widened(plan.widening.body, PAGE_PARAMS)
+                reply = await self.upstream.fetch(widened, max_answer_bytes([plan.search]))
+                page, outcome = await self.reranking.page(plan, reply.body)
+        add_to_took(page, time.perf_counter() - start - reply.seconds)
+        rendered = presentation.render(page, keep_empty=self.upstream.is_elasticsearch)
+        return Rewritten(reply, rendered, [outcome])

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
@@ -12,14 +12,16 @@ from es_rerank import metrics
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.limits import LimitExceeded
 from es_rerank.protocol.options import OPTION_HEADERS
-from es_rerank.protocol.outcome import Outcome, summarise
+from es_rerank.protocol.outcome import Outcome
 from es_rerank.protocol.paths import SEARCHES, Endpoint, is_read, route
 from es_rerank.protocol.sniffing import advertise
-from es_rerank.proxy.answers import Answer, Forward, Rewritten, json_response
-from es_rerank.proxy.bridge import Bridge
+from es_rerank.proxy.answers import Answer, Forward, Rewritten, announce, json_response
+from es_rerank.proxy.batch import Batch
+from es_rerank.proxy.bridge import bridged
 from es_rerank.proxy.messages import Call, Headers, end_to_end
 from es_rerank.proxy.msearch import MsearchEndpoint
 from es_rerank.proxy.own import OwnEndpoints
+from es_rerank.proxy.rank_eval import RankEvalEndpoint
 from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.search import SearchEndpoint
 from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body, take_whole_body
@@ -30,7 +32,6 @@ _NOT_FORWARDED = {"host", "expect", *map(str.lower, OPTION_HEADERS)}
 _NEVER_RERANKED = {
     Endpoint.SCROLL: "scroll",
     Endpoint.ASYNC_SEARCH: "async_search",
-    Endpoint.MSEARCH_TEMPLATE: "template",
 }
 # A search's answer is held up to this size, so that one that breaks off can become a 502.
 _HELD_ANSWER_BYTES = 4 * 2**20
@@ -48,9 +49,9 @@ class Proxy:
         self._reranking = reranking
         self._writes = writes
         self._own = own
-        self._bridge = Bridge(upstream)
         self._single = SearchEndpoint(upstream, reranking)
-        self._multi = MsearchEndpoint(upstream, reranking)
+        self._multi = MsearchEndpoint(upstream, reranking, self._single, Batch(upstream, reranking))
+        self._rank_eval = RankEvalEndpoint(upstream, reranking, self._single)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         start, extra = time.perf_counter(), Headers()
@@ -62,11 +63,13 @@ class Proxy:
                 raise bad_request("the request target must be a path")
             if endpoint is Endpoint.OWN:
                 return await self._own.handle(request, path)
-            call = await self._bridge.adapt(await self._call(request, endpoint, path, query), extra)
+            call = await bridged(
+                await self._call(request, endpoint, path, query), self._upstream, extra
+            )
             response = await self._respond(request, call, endpoint, index, extra)
         except HttpError as error:
             if endpoint in SEARCHES:
-                _announce([Outcome("skipped", _reason_for(error))], extra)
+                announce([Outcome("skipped", _reason_for(error))], extra)
             response = json_response(error.status, error.body(), extra)
         finally:
             self.in_flight -= 1
@@ -120,7 +123,7 @@ class Proxy:
         else:
             reply = await self._upstream.send(answer.call, _HELD_ANSWER_BYTES)
         await self._reranking.orders.shared()
-        _announce(answer.outcomes, extra)
+        announce(answer.outcomes, extra)
         _time(reply.seconds, time.perf_counter() - start - reply.seconds, extra)
         if isinstance(answer, Rewritten):
             return answer.response(request, extra)
@@ -129,8 +132,10 @@ class Proxy:
     async def _answer(self, call: Call, endpoint: Endpoint, index: str) -> Answer:
         if endpoint in _NEVER_RERANKED:
             return Forward(call, [Outcome("skipped", _NEVER_RERANKED[endpoint])])
-        if endpoint is Endpoint.MSEARCH:
-            return await self._multi.search(call, index)
+        if endpoint in (Endpoint.MSEARCH, Endpoint.MSEARCH_TEMPLATE):
+            return await self._multi.search(call, index, endpoint is Endpoint.MSEARCH_TEMPLATE)
+        if endpoint is Endpoint.RANK_EVAL:
+            return await self._rank_eval.evaluate(call, index)
         return await self._single.search(call, index, endpoint is Endpoint.TEMPLATE)
 
     async def _sniff(self, request: web.BaseRequest, call: Call, extra: Headers) -> web.Response:
@@ -152,12 +157,6 @@ def _reason_for(error: HttpError) -> str:
     if isinstance(error, LimitExceeded):
         return "over_limit"
     return "engine_unreachable" if error.status >= 500 else "bad_option"
-
-
-def _announce(outcomes: Sequence[Outcome], headers: Headers) -> None:
-    headers["X-Rerank"] = summarise(outcomes)
-    for outcome in outcomes:
-        metrics.searches(outcome.status, outcome.reason or "", outcome.pipeline or "").inc()
 
 
 def _time(engine_seconds: float, own_seconds: float, headers: Headers) -> None:

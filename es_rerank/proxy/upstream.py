@@ -43,6 +43,7 @@ class Upstream:
         self.is_elasticsearch = False
         """Going by its answers so far."""
         self.nodes = Nodes(self._answers)
+        self._has_asked = False
         self._serves_others = serves_others
         self.configure(settings)
         self._session = aiohttp.ClientSession(
@@ -108,6 +109,12 @@ class Upstream:
             reply.close()
             raise skipped("too_large")
         return reply
+
+    async def identify(self, call: Call) -> bool:
+        """Whether it is Elasticsearch. Any answer to a known user tells, even a refusal."""
+        if not self._has_asked:
+            self._has_asked = (await self.fetch(call.get("/"))).status != 401
+        return self.is_elasticsearch
 
     async def ask_node(self, address: str, path: str, headers: Headers | None = None) -> Reply:
         """A GET of one node. Raises aiohttp's own errors."""

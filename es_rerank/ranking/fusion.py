@@ -1,5 +1,7 @@
 """Putting signals on one scale, so that they can be added."""
 
+from typing import Literal
+
 import numpy as np
 
 from es_rerank.ranking.arrays import Floats, Indices
@@ -18,6 +20,19 @@ def z_scores(values: Floats) -> Floats:
 def min_max(values: Floats) -> Floats:
     """(n,) -> (n,) from 0 to 1."""
     return np.asarray((values - values.min()) / (np.ptp(values) or 1))
+
+
+def normalised(values: Floats, method: Literal["none", "minmax", "l2_norm"]) -> Floats:
+    """As Elasticsearch's `linear` retriever has it: scores that are all alike count in full."""
+    if method == "none" or not len(values):
+        return values
+    if method == "minmax":
+        return min_max(values) if np.ptp(values) >= 1e-6 else np.ones_like(values)
+    return np.asarray(values / (np.linalg.norm(values) or 1))
+
+
+def sigmoid(values: Floats) -> Floats:
+    return np.asarray((1 + np.tanh(values / 2)) / 2)
 
 
 def softmax(values: Floats, temperature: float) -> Floats:

@@ -40,7 +40,10 @@ def win_pagerank(wins: WinRates, damping: float) -> Floats:
 
 
 def reciprocal_rank_fusion(signals: Floats, weights: Floats, k: float) -> Floats:
-    """(n,) the weighted sum of 1 / (k + rank). Tied hits share the better rank."""
+    """(n,) the weighted sum of 1 / (k + rank). Tied hits share the better rank.
+
+    A ranker gives nothing to a hit whose signal is minus infinity.
+    """
     negated = -denoised(signals)
     ranks = np.array([np.searchsorted(np.sort(signal), signal) + 1 for signal in negated])
-    return np.asarray(weights @ (1 / (k + ranks)))
+    return np.asarray(weights @ (np.isfinite(signals) / (k + ranks)))

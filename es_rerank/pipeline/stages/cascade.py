@@ -10,7 +10,7 @@ from es_rerank.pipeline.stages.pairwise import AnyPairwise, Rrf, Vote
 from es_rerank.pipeline.stages.pointwise import AnySignal, Engine, Signal
 from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight, run_stages
 from es_rerank.pipeline.window import Window
-from es_rerank.ranking.arrays import Floats
+from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.fusion import best_first
 
 
@@ -25,15 +25,28 @@ class CrossEncoder(Stage, frozen=True):
     top: Count = 30
 
     def apply(self, window: Window, scores: Floats) -> Floats:
-        best = best_first(scores)[: max(self.top - window.hits_above, 0)]
-        texts, known = [window.passage(at) for at in best], window.pairs.known
-        window.pairs.wanted += [text for text in texts if text not in known]
-        # If time ran out, as many of the best as were scored.
-        logits = np.array([known[text] for text in takewhile(known.__contains__, texts)])
+        best, logits = self.read(window, scores)
         result = scores.copy()
         if len(logits):
             # Hits further down are taken to be as good as the weaker of those that were read.
             result[best[: len(logits)]] += self.weight * (logits - np.percentile(logits, 25))
+        return result
+
+    def read(self, window: Window, scores: Floats) -> tuple[Indices, Floats]:
+        """The top hits, and the logits of as many of them as there was time for."""
+        best = best_first(scores)[: max(self.top - window.hits_above, 0)]
+        texts, known = [window.passage(at) for at in best], window.pairs.known
+        window.pairs.wanted += [text for text in texts if text not in known]
+        return best, np.array([known[text] for text in takewhile(known.__contains__, texts)])
+
+
+class Logits(CrossEncoder, frozen=True):
+    """The cross-encoder's word alone, for a caller who names the model."""
+
+    def apply(self, window: Window, scores: Floats) -> Floats:
+        best, logits = self.read(window, scores)
+        result = np.full(len(window), min(logits, default=1.0) - 1)
+        result[best[: len(logits)]] = logits
         return result
 
 

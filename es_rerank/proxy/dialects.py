@@ -1,0 +1,43 @@
+"""Recognising a search that asks for reranking in one of the engines' own ways."""
+
+from es_rerank.errors import Problem
+from es_rerank.protocol import extensions
+from es_rerank.protocol.body import Body
+from es_rerank.protocol.leaves import as_plain_search
+from es_rerank.protocol.outcome import skipped
+from es_rerank.protocol.retrievers import Compound, Reranker, Standard, read_tree, require_room
+from es_rerank.protocol.search import read_page
+from es_rerank.proxy.messages import Call
+from es_rerank.proxy.reranking import Reranking
+from es_rerank.proxy.trees import Tree
+
+
+def translated(
+    reranking: Reranking, call: Call, index: str, params: dict[str, str], body: Body
+) -> Body | Tree:
+    """The same body if it is an ordinary search. Raises KeepEngineOrder if it is the engine's."""
+    ext = body.values.get("ext")
+    has_extension = isinstance(ext, dict) and not extensions.NAMES.isdisjoint(ext)
+    if not has_extension and "retriever" not in body.values:
+        return body
+    index = index or params.get("index", "")
+    reranking.choose(call, index, body)  # With reranking off, the engine gets it untouched.
+    if "retriever" in body.values:
+        root = read_tree(body.values, params)
+        if isinstance(root, Compound):
+            _require_known_models(reranking, root)
+            if "size" in params or "size" in body.values:
+                require_room(root, read_page(params, body.values)[1])
+            return Tree(root, body, index, params)
+        assert isinstance(root, Standard)
+        body = as_plain_search(body, root)
+    return extensions.as_ordinary_search(body, params) if has_extension else body
+
+
+def _require_known_models(reranking: Reranking, root: Compound) -> None:
+    for retriever in root.walk():
+        if isinstance(retriever, Reranker) and retriever.inference_id is not None:
+            try:
+                reranking.settings.scorer_named(retriever.inference_id)
+            except Problem:
+                raise skipped("engines_own") from None
