@@ -5,7 +5,7 @@ import logging
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,18 +20,25 @@ from es_rerank.pipeline.reranker import Reranker
 from es_rerank.protocol.errors import HttpError
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.cohere import CohereEndpoint
+from es_rerank.proxy.console import Console
+from es_rerank.proxy.events import EventsEndpoint
+from es_rerank.proxy.journal import Journal
 from es_rerank.proxy.lending import CertificateIsAUser
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.own import OwnEndpoints
+from es_rerank.proxy.records import Records
 from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.server import Proxy
+from es_rerank.proxy.steering import Steering, runs_of
 from es_rerank.proxy.tls import listening_context, load_certificate
 from es_rerank.proxy.upstream import MAX_HEADER_BYTES, Upstream
+from es_rerank.proxy.visits import Visits
 from es_rerank.proxy.writes import WriteFollower
 from es_rerank.resources import open_ledger, open_reranker
 from es_rerank.settings import Settings
 from es_rerank.storage.ledger import LedgerClerk
 from es_rerank.storage.orders import PageOrders
+from es_rerank.storage.spool import Spool
 
 FINISH_SECONDS = 25
 """For requests that are under way at a stop. Kubernetes allows 30 in all by default."""
@@ -58,35 +65,43 @@ class Crew:
     """The others are serving, so this one takes no request until it is ready."""
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What is opened once, and outlasts a reload."""
+
+    upstream: Upstream
+    reranker: Reranker
+    orders: PageOrders
+    journal: Journal | None
+    steering: Steering | None
+
+
 class App:
     def __init__(
-        self,
-        settings: Settings,
-        reread: Callable[[], Settings],
-        upstream: Upstream,
-        reranker: Reranker,
-        orders: PageOrders,
-        crew: Crew | None,
+        self, settings: Settings, reread: Callable[[], Settings], parts: Parts, crew: Crew | None
     ) -> None:
+        upstream, reranker = parts.upstream, parts.reranker
         self.url = ""
         self.tls = listening_context(settings)
-        self._settings = settings
-        self._reread = reread
-        self._upstream = upstream
-        self._reranker = reranker
-        self._crew = crew
+        self._settings, self._reread, self._parts, self._crew = settings, reread, parts, crew
         self._reloading = asyncio.Lock()
         self._catalogue = FieldCatalogue(upstream, settings)
-        self._reranking = Reranking(settings, reranker, upstream, self._catalogue, orders)
+        self._reranking = Reranking(settings, reranker, upstream, self._catalogue, parts.orders)
         self.writes = WriteFollower(settings, upstream, self._catalogue, reranker.models)
         self.own = OwnEndpoints(settings, self._reload_everywhere)
         self.own.add("POST", "v2/rerank", CohereEndpoint(self._reranking).handle)
-        self.proxy = Proxy(upstream, self._reranking, self.writes, self.own)
+        self.own.add("POST or OPTIONS", "events", EventsEndpoint(settings, parts.journal).handle)
+        for route in Console(self.own, parts.steering).routes():
+            self.own.add(*route)
+        visits = Visits(upstream, parts.journal, parts.steering)
+        self.proxy = Proxy(upstream, self._reranking, self.writes, self.own, visits)
 
     async def load_models(self, settings: Settings) -> None:
         """A model server that is down is no reason to refuse searches."""
         for name in settings.standing_pipelines:
-            await self._reranker.models.load(settings.pipeline_named(name), needs_servers=False)
+            await self._parts.reranker.models.load(
+                settings.pipeline_named(name), needs_servers=False
+            )
 
     async def reload(self) -> None:
         """Raises Problem, and changes nothing, if the new settings are bad."""
@@ -96,7 +111,7 @@ class App:
                 require_no_credentials(settings)
                 listening_context(settings)
                 await self.load_models(settings)
-                self._upstream.configure(settings)
+                self._parts.upstream.configure(settings)
             except Problem as problem:
                 metrics.reloads("refused").inc()
                 log.error("The settings are unchanged. %s", problem)
@@ -105,6 +120,8 @@ class App:
                 load_certificate(self.tls, settings)
             self._settings = self._catalogue.settings = self._reranking.settings = settings
             self.writes.settings = self.own.settings = settings
+            if self._parts.steering:
+                self._parts.steering.runs = runs_of(settings)
             metrics.reloads("applied").inc()
             log.info("The settings have been reloaded.")
 
@@ -134,13 +151,8 @@ async def serving(
     """Yields the proxy once its models have loaded. It takes requests before that."""
     require_no_credentials(settings)
     async with AsyncExitStack() as stack:
-        upstream = await stack.enter_async_context(aclosing(Upstream(settings, serves_others=True)))
-        reranker = await stack.enter_async_context(open_reranker(settings))
-        ledger = open_ledger(settings, crew.folder if crew else None)
-        clerk = await stack.enter_async_context(aclosing(LedgerClerk(ledger))) if ledger else None
-        app = App(
-            settings, reread or (lambda: settings), upstream, reranker, PageOrders(clerk), crew
-        )
+        parts = await _open_parts(stack, settings, crew)
+        app = App(settings, reread or (lambda: settings), parts, crew)
         stack.callback(app.writes.close)
         if crew and crew.is_replacement:
             await app.load_models(settings)
@@ -163,12 +175,26 @@ async def serving(
         for site in sites:
             await site.start()
         stack.push_async_callback(app.drain, sites)
-        stack.callback(asyncio.create_task(_look_at_the_engine(upstream)).cancel)
+        stack.callback(asyncio.create_task(_look_at_the_engine(parts.upstream)).cancel)
 
         await app.load_models(settings)
         app.own.status = "ok"
         metrics.workers_ready.inc()
         yield app
+
+
+async def _open_parts(stack: AsyncExitStack, settings: Settings, crew: Crew | None) -> Parts:
+    upstream = await stack.enter_async_context(aclosing(Upstream(settings, serves_others=True)))
+    reranker = await stack.enter_async_context(open_reranker(settings))
+    ledger = open_ledger(settings, crew.folder if crew else None)
+    clerk = await stack.enter_async_context(aclosing(LedgerClerk(ledger))) if ledger else None
+    journal = steering = None
+    if settings.log_events:
+        records = Records(settings, upstream)
+        spool = Spool(settings.cache / f"spool-{settings.events_prefix}.sqlite")
+        journal = await stack.enter_async_context(aclosing(Journal(spool, records)))
+        steering = stack.enter_context(closing(Steering(settings, records)))
+    return Parts(upstream, reranker, PageOrders(clerk), journal, steering)
 
 
 def for_one_command(settings: Settings) -> Settings:
@@ -183,6 +209,8 @@ def for_one_command(settings: Settings) -> Settings:
         tls_cert=None,
         drain_seconds=0,
         access_log=False,
+        log_events=False,
+        experiments={},
     )
 
 

@@ -41,6 +41,10 @@ lookups = cache(_counter("cache_lookups", "Hits and misses", "cache", "result").
 dropped = cache(_counter("dropped", "Work or entries dropped for lack of room", "place").labels)
 failures = cache(_counter("failures", "Failed calls", "part").labels)
 reloads = cache(_counter("reloads", "Reloads of the settings", "result").labels)
+events = cache(_counter("events", "Logged searches, clicks and other events", "action").labels)
+click_ranks = prometheus.Histogram(
+    "click_rank", "Where clicks fell", (), "es_rerank", registry=_registry, buckets=(1, 2, 3, 5, 10)
+)
 queue_depth = cache(_gauge("queue_depth", "Work that is waiting or under way", "queue").labels)
 breaker_open = cache(_gauge("breaker_open", "Workers that are avoiding a part", "part").labels)
 workers_ready = _gauge("workers_ready", "Workers that have loaded their models")

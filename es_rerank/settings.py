@@ -12,10 +12,12 @@ import platformdirs
 from yarl import URL
 
 from es_rerank.errors import Problem
+from es_rerank.feedback.experiments import Experiment, Interleave, Tune
 from es_rerank.logs import LogFormat
 from es_rerank.models.kinds import MAX_CHUNKS
 from es_rerank.models.remote import EmbeddingApi, RerankApi
 from es_rerank.models.source import Pooling
+from es_rerank.pipeline.parameters import with_parameter
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import BUILT_IN, CROSS_ENCODER_ALONE, EMBEDDER_ALONE
 from es_rerank.protocol.options import DeadlineMs, WindowSize
@@ -39,11 +41,16 @@ PipelineName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.-]+\Z")]
 
 
 RELOADABLE = frozenset(
-    """access_log admin_token also_rerank deadline_ms drain_seconds embed_writes indices
-    max_body_mb pipeline pipelines rerank_key tls_cert tls_key upstream upstream_ca upstream_cert
-    upstream_key upstream_timeout_ms window""".split()
+    """access_log admin_token also_rerank deadline_ms drain_seconds embed_writes experiments
+    indices max_body_mb pipeline pipelines rerank_key tls_cert tls_key upstream upstream_ca
+    upstream_cert upstream_key upstream_timeout_ms window""".split()
 )
-_NEEDED_BY = {"tls_key": "tls_cert", "tls_client_ca": "tls_cert", "upstream_key": "upstream_cert"}
+_NEEDED_BY = {
+    "tls_key": "tls_cert",
+    "tls_client_ca": "tls_cert",
+    "upstream_key": "upstream_cert",
+    "experiments": "log_events",
+}
 
 
 def _usable_cores() -> int:
@@ -108,7 +115,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     cache_seconds: Seconds = 600
     embed_writes: bool = False
 
+    log_events: bool = False
+    events_prefix: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9_.-]*\Z")] = "ubi"
+    events_authorization: Key | None = None
+    events_origins: tuple[str, ...] = ()
+
     indices: dict[str, IndexSettings] = {}
+    experiments: dict[PipelineName, Experiment] = {}
     pipelines: dict[PipelineName, Pipeline] = {}
 
     @property
@@ -145,6 +158,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         return [
             self.pipeline,
             *(s.pipeline for s in self.indices.values() if s.pipeline is not None),
+            *(name for experiment in self.experiments.values() for name in experiment.pipelines),
         ]
 
     def for_index(self, expression: str) -> IndexSettings:
@@ -192,7 +206,7 @@ def load_settings(config: Path | None, environment: Mapping[str, str], **flags: 
     values = _read_file(config) if config else {}
     for variable, text in variables.items():
         key = variable.removeprefix(ENV_PREFIX).lower()
-        value = text.replace(",", " ").split() if key == "also_rerank" else text
+        value = text.replace(",", " ").split() if key in ("also_rerank", "events_origins") else text
         values[key] = getattr(_convert({key: value}, Settings, variable, strict=False), key)
     for key, flag in flags.items():
         if flag is not None:
@@ -201,10 +215,24 @@ def load_settings(config: Path | None, environment: Mapping[str, str], **flags: 
     settings = _convert(values, Settings, "the settings")
     for name in settings.standing_pipelines:
         settings.pipeline_named(name)
+    for name, experiment in settings.experiments.items():
+        _check_experiment(settings, name, experiment)
     for name, needed in _NEEDED_BY.items():
         if getattr(settings, name) and not getattr(settings, needed):
             raise Problem(f"The setting `{name}` is of no use without `{needed}`.")
     return settings
+
+
+def _check_experiment(settings: Settings, name: str, experiment: Experiment) -> None:
+    pipelines = [settings.pipeline_named(each) for each in experiment.pipelines]
+    try:
+        if isinstance(experiment, Tune):
+            for value in (*experiment.bounds, experiment.start + experiment.step):
+                with_parameter(pipelines[0], experiment.parameter, min(value, experiment.bounds[1]))
+        if isinstance(experiment, Interleave) and not pipelines[1].stages:
+            raise Problem("To interleave with the engine's order, put that first.")
+    except Problem as problem:
+        raise Problem(f"Bad setting in [experiments.{name}]: {problem}") from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -213,7 +241,12 @@ def _read_file(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise Problem(f"Cannot read {path} as UTF-8 TOML: {error}") from None
     # One section at a time first: msgspec's messages leave out the keys of a table.
-    for table, kind in (("indices", IndexSettings), ("pipelines", Pipeline)):
+    tables: dict[str, Any] = {
+        "indices": IndexSettings,
+        "pipelines": Pipeline,
+        "experiments": Experiment,
+    }
+    for table, kind in tables.items():
         if isinstance(sections := values.get(table), dict):
             for name, section in sections.items():
                 _convert(section, kind, f"{path}, [{table}.{name}]")

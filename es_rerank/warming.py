@@ -4,29 +4,19 @@ There is no checkpoint to keep: vectors are stored by their text as they are mad
 run passes over whatever the first one finished.
 """
 
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, aclosing, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from es_rerank.errors import Problem
 from es_rerank.pipeline.filling import Tally, fill
-from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.fields import TextFields
-from es_rerank.protocol.paths import index_path
-from es_rerank.protocol.response import Hit, Hits
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
+from es_rerank.proxy.scrolling import scroll
+from es_rerank.proxy.upstream import Upstream, command_headers
 from es_rerank.resources import open_models
 from es_rerank.settings import Settings
-
-_SCROLL_SIZE = 500
-_SCROLL_LIFE = "10m"
 
 
 @dataclass(slots=True)
@@ -45,7 +35,9 @@ async def warm(
         models = await stack.enter_async_context(open_models(settings))
         fields = await FieldCatalogue(upstream, settings).text_fields(call, index, patience=None)
         progress = Progress(fields=fields)
-        pages = await stack.enter_async_context(aclosing(scroll(upstream, call, index, fields)))
+        # Under a source filter the engine writes the JSON anew, without any comments that it had.
+        search = {"_source": list(fields.paths if fields else "*")}
+        pages = await stack.enter_async_context(aclosing(scroll(upstream, call, index, search)))
         async for total, hits in pages:
             progress.total = progress.total or total
             texts = document_texts([hit.source for hit in hits], fields)
@@ -53,65 +45,3 @@ async def warm(
                 report(progress)
         progress.evicted = models.store.evicted
         return progress
-
-
-class _Page(msgspec.Struct):
-    hits: Hits
-    shards: dict[str, Any] = msgspec.field(name="_shards")
-    scroll_id: str | None = msgspec.field(name="_scroll_id", default=None)
-
-
-async def scroll(
-    upstream: Upstream, call: Call, index: str, fields: TextFields | None
-) -> AsyncGenerator[tuple[int, list[Hit]]]:
-    """The index's size, with one page of its documents at a time."""
-
-    def request(method: str, path: str, query: str, body: dict[str, Any]) -> Call:
-        return replace(call, method=method, path=path, query=query, body=msgspec.json.encode(body))
-
-    # Under a source filter the engine writes the JSON anew, without any comments that it had.
-    search = {
-        "size": _SCROLL_SIZE,
-        "sort": "_doc",
-        "_source": list(fields.paths if fields else "*"),
-    }
-    path = index_path(index) + "/_search"
-    page = await _read_page(
-        upstream, request("POST", path, f"scroll={_SCROLL_LIFE}", search), index
-    )
-    try:
-        while page.hits.hits:
-            yield page.hits.total.value, page.hits.hits
-            following = {"scroll": _SCROLL_LIFE, "scroll_id": page.scroll_id}
-            page = await _read_page(
-                upstream, request("POST", "/_search/scroll", "", following), index
-            )
-    finally:
-        if page.scroll_id:
-            with suppress(EngineUnreachable):
-                clear = request("DELETE", "/_search/scroll", "", {"scroll_id": page.scroll_id})
-                await upstream.fetch(clear)
-
-
-async def _read_page(upstream: Upstream, call: Call, index: str) -> _Page:
-    try:
-        reply = await upstream.fetch(call)
-    except EngineUnreachable as error:
-        raise Problem(upstream.complaint(error)) from None
-    if reply.status in (401, 403):
-        raise Problem(
-            f"The engine refused to read {index!r} ({reply.status}). Give credentials as "
-            "--upstream https://user:password@host:9200, or with --api-key."
-        )
-    if reply.status == 404 and b"index_not_found" in reply.body:
-        raise Problem(f"The engine at {upstream.address} has no index {index!r}.")
-    try:
-        page = msgspec.json.decode(reply.body, type=_Page)
-    except UNREADABLE as error:
-        cause = error if reply.status == 200 else reply.body[:300].decode(errors="replace")
-        raise Problem(f"Cannot read {index!r} (status {reply.status}): {cause}") from None
-    if page.shards.get("total") == 0:
-        raise Problem(f"The engine at {upstream.address} has no index that matches {index!r}.")
-    if page.shards.get("failed"):
-        raise Problem(f"Some shards of {index!r} failed: {page.shards.get('failures')}")
-    return page

@@ -13,7 +13,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def main() -> None:
     import typer
 
-    from es_rerank.cli import check, demo, evaluate, serve, warm
+    from es_rerank.cli import check, demo, evaluate, learn, report, serve, warm
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A query may not fit the terminal's encoding.
@@ -26,4 +26,6 @@ def main() -> None:
     for command in (serve.serve, check.check, warm.warm, demo.demo):
         app.command()(command)
     app.command("eval")(evaluate.evaluate)
+    for later in (report.report, learn.tune, learn.train):
+        app.command()(later)
     app(prog_name="es-rerank")

@@ -2,8 +2,13 @@
 
 import asyncio
 import os
+import secrets
+import sys
+import threading
+import webbrowser
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
@@ -15,7 +20,8 @@ from es_rerank.app import serving
 from es_rerank.cli.running import PortOption, console, run
 from es_rerank.cli.warm import warm_with_progress
 from es_rerank.demo.corpus import docstrings
-from es_rerank.demo.indexing import create_index, mapping
+from es_rerank.demo.indexing import create_index
+from es_rerank.mappings import mapping
 from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import load_settings
 
@@ -26,6 +32,7 @@ QUERIES = (
     "pick a random item from a list",
 )
 _SHOWN = 5
+_DESKTOPS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
 
 
 def demo(port: PortOption = None) -> None:
@@ -38,10 +45,11 @@ async def _demo(port: int | None) -> None:
     from es_rerank.demo.node import install_opensearch, running_node  # Slow to import.
 
     settings = load_settings(None, os.environ, port=port)
+    token = settings.admin_token or secrets.token_urlsafe(12)
     async with AsyncExitStack() as stack:
         console.print("Starting OpenSearch. The first run downloads it, and a JDK.")
         engine = await stack.enter_async_context(running_node(await install_opensearch()))
-        settings = msgspec.structs.replace(settings, upstream=engine, workers=1)
+        settings = msgspec.structs.replace(settings, upstream=engine, workers=1, admin_token=token)
         proxy = (await stack.enter_async_context(serving(settings))).url
 
         documents = {document["title"]: document for document in docstrings()}
@@ -55,8 +63,14 @@ async def _demo(port: int | None) -> None:
                 before, _ = await _search(session, engine, query, settings.window)
                 after, outcome = await _search(session, proxy, query, _SHOWN)
                 console.print(_side_by_side(query, before, after, outcome))
+        fragment = urlencode({"index": INDEX, "query": QUERIES[0], "token": token})
+        page = f"{proxy}/_rerank/console#{fragment}"
+        console.print(f"\nThe console: {page}", soft_wrap=True)
+        # Without a desktop, a text browser would take over the terminal.
+        if console.is_terminal and (sys.platform == "darwin" or os.environ.keys() & _DESKTOPS):
+            threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
         console.print(
-            f"\nServing on {proxy} (OpenSearch itself is on {engine}). Try:\n"
+            f"Serving on {proxy} (OpenSearch itself is on {engine}). Try:\n"
             f"  curl -i '{proxy}/{INDEX}/_search?pretty&size=3&q=read+a+compressed+file'\n"
             "Ctrl-C stops both and cleans up.",
             soft_wrap=True,

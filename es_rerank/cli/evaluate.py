@@ -12,19 +12,16 @@ from es_rerank.cli.running import (
     ConfigOption,
     UpstreamOption,
     console,
+    file_option,
     progress_bar,
+    require_writable,
     run,
 )
-from es_rerank.errors import Problem
 from es_rerank.evaluation import page, terminal
 from es_rerank.evaluation.comparison import collect, compare, with_primer
 from es_rerank.evaluation.searchers import engine_searcher, run_searcher
 from es_rerank.evaluation.task import read_task
 from es_rerank.settings import load_settings
-
-
-def _file(help_: str, *names: str) -> object:
-    return typer.Option(*names, metavar="FILE", help=help_)
 
 
 def evaluate(
@@ -34,17 +31,17 @@ def evaluate(
     pipelines: Annotated[str, typer.Option(help="The first is the baseline.")] = "off,default",
     index: Annotated[str | None, typer.Option(help="Your index, on --upstream.")] = None,
     upstream: UpstreamOption = None,
-    queries: Annotated[Path | None, _file("The queries, if the judgments lack them.")] = None,
-    search: Annotated[Path | None, _file("Your search body, with {{query}} in it.")] = None,
+    queries: Annotated[Path | None, file_option("The queries, if the judgments lack them.")] = None,
+    search: Annotated[Path | None, file_option("Your search body, with {{query}} in it.")] = None,
     run_file: Annotated[
-        Path | None, _file("A TREC run to rerank, with no engine.", "--run")
+        Path | None, file_option("A TREC run to rerank, with no engine.", "--run")
     ] = None,
-    subtopics: Annotated[Path | None, _file("Subtopic judgments, for alpha-nDCG.")] = None,
+    subtopics: Annotated[Path | None, file_option("Subtopic judgments, for alpha-nDCG.")] = None,
     split: Annotated[str, typer.Option(help="Which qrels of a BEIR folder.")] = "test",
     k: Annotated[int, typer.Option(min=1, help="How many hits the @k metrics look at.")] = 10,
     relevant_from: Annotated[int, typer.Option(help="The least relevant grade.")] = 1,
-    json: Annotated[Path | None, _file("Write the report as JSON.")] = None,
-    html: Annotated[Path | None, _file("Write the report as a page with plots.")] = None,
+    json: Annotated[Path | None, file_option("Write the report as JSON.")] = None,
+    html: Annotated[Path | None, file_option("Write the report as a page with plots.")] = None,
     config: ConfigOption = None,
     api_key: ApiKeyOption = None,
 ) -> None:
@@ -56,8 +53,7 @@ def evaluate(
             n: settings.pipeline_named(n) for n in pipelines.replace(",", " ").split() or [""]
         }
         for output in filter(None, (json, html)):
-            if output.is_dir() or not os.access(output.parent, os.W_OK):
-                raise Problem(f"Cannot write to {output}.")
+            require_writable(output)
         task = read_task(source, queries, subtopics, run_file, split)
         depth = max(k, *map(settings.window_of, chosen.values()))
         settings, primer = with_primer(settings, chosen.values())

@@ -1,6 +1,7 @@
 """What the commands share: their options, and how they run and stop."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -40,6 +41,16 @@ def run(command: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     except Problem as problem:
         typer.echo(f"es-rerank: {problem}", err=True)
         raise typer.Exit(1) from None
+
+
+def file_option(help_: str, *names: str) -> object:
+    return typer.Option(*names, metavar="FILE", help=help_)
+
+
+def require_writable(path: Path) -> None:
+    """Before the work is done, and not after."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise Problem(f"Cannot write to {path}.")
 
 
 def progress_bar(label: str, **options: Any) -> Progress:

@@ -1,23 +1,16 @@
 """Loading documents into a new index."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from es_rerank.errors import Problem
+from es_rerank.mappings import mapping
 from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.upstream import Upstream
 
 _BATCH = 1000
-
-
-def mapping(name: str) -> dict[str, Any]:
-    """A file of mappings/, which a wheel carries in this package and a checkout at its top."""
-    here = Path(__file__).parent
-    folder = here / "mappings" if (here / "mappings").is_dir() else here.parents[1] / "mappings"
-    return msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=dict[str, Any])
 
 
 def beir_mapping(analyzer: str) -> dict[str, Any]:

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from es_rerank.evaluation.inputs import Grades, Subtopics
 
 ALPHA = 0.5
 
 
-def ndcg(ranked: Sequence[str], grades: Grades, k: int) -> float:
+def ndcg(ranked: Sequence[str], grades: Mapping[str, float], k: int) -> float:
     """With linear gain."""
     ideal = _dcg(sorted(grades.values(), reverse=True)[:k])
     return _dcg(grades.get(document, 0) for document in ranked[:k]) / ideal if ideal else 0.0

@@ -1,39 +1,27 @@
 """Getting each pipeline's results: through the proxy itself, or by reranking a run file."""
 
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 import msgspec
 
 from es_rerank.app import for_one_command, serving
-from es_rerank.demo.indexing import beir_mapping, create_index
 from es_rerank.errors import Problem
-from es_rerank.evaluation.inputs import read_corpus, read_run
-from es_rerank.evaluation.tables import read_text
+from es_rerank.evaluation.sources import filled, open_index, read_template, run_and_texts
 from es_rerank.evaluation.task import Task
 from es_rerank.library import rerank_texts
-from es_rerank.protocol.documents import document_text, document_texts
+from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.options import MAX_DEADLINE_MS
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import QueryText
 from es_rerank.protocol.response import HitsAnswer
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
-from es_rerank.ranking.terms import UNSPACED_RUN
 from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings
 
-PLACEHOLDER = "{{query}}"
-
-_DEFAULT_SEARCH = {
-    "query": {"multi_match": {"query": PLACEHOLDER, "tie_breaker": 0.5, "lenient": True}}
-}
 _TITLE_CHARS = 90
 
 
@@ -51,19 +39,11 @@ Searcher = Callable[[str, str], Awaitable[Served]]
 
 @asynccontextmanager
 async def run_searcher(settings: Settings, task: Task, depth: int) -> AsyncIterator[Searcher]:
-    if not (task.run and task.corpus):
-        raise Problem("A run needs a BEIR folder for its texts.")
-    run = read_run(task.run)
-    texts = {
-        id_: document_text({name: [value] for name, value in document.items()})
-        for id_, document in read_corpus(task.corpus).items()
-    }
-    if absent := {document for scores in run.values() for document in scores} - texts.keys():
-        raise Problem(f"{task.run} names the document {min(absent)!r}, which the corpus lacks.")
+    run, texts = run_and_texts(task)
 
     async def search(query: str, pipeline: str) -> Served:
         scores = run.get(query, {})
-        ids = sorted(scores, key=scores.__getitem__, reverse=True)[:depth]
+        ids = list(scores)[:depth]
         window = ids[: settings.window_of(settings.pipeline_named(pipeline))]
         start = time.perf_counter()
         ranked = await rerank_texts(
@@ -91,21 +71,11 @@ async def engine_searcher(
     search_file: Path | None,
     api_key: str | None,
 ) -> AsyncIterator[Searcher]:
-    """Without an index, the corpus goes into a temporary one, on a local engine if need be."""
-    template = _read_template(search_file) if search_file else _DEFAULT_SEARCH
-    if not index and not task.corpus:
-        raise Problem("Say which index to search: --index NAME --upstream URL")
+    template = read_template(search_file)
     async with AsyncExitStack() as stack:
-        if not index and not settings.upstream:
-            from es_rerank.demo.node import install_opensearch, running_node  # Slow to import.
-
-            node = await stack.enter_async_context(running_node(await install_opensearch()))
-            settings = msgspec.structs.replace(settings, upstream=node)
-        headers = command_headers(settings.upstream_urls()[0], api_key)
-        if not index:
-            engine = Upstream(settings)
-            stack.push_async_callback(engine.aclose)
-            index = await stack.enter_async_context(_temporary_index(engine, headers, task))
+        settings, index, headers = await stack.enter_async_context(
+            open_index(settings, task, index, api_key)
+        )
         proxy = (await stack.enter_async_context(serving(for_one_command(settings)))).url
         # Quality is measured without a deadline. The latency shows what deadline it would need.
         headers.update(
@@ -115,7 +85,7 @@ async def engine_searcher(
         address = f"{proxy}{index_path(index)}/_search"
 
         async def search(query: str, pipeline: str) -> Served:
-            body = msgspec.json.encode(_filled(template, task.queries[query]) | {"size": depth})
+            body = msgspec.json.encode(filled(template, task.queries[query]) | {"size": depth})
             start = time.perf_counter()
             async with session.post(
                 address, data=body, headers={"X-Rerank-Pipeline": pipeline}
@@ -131,48 +101,6 @@ async def engine_searcher(
             return Served(titles, milliseconds, r.headers["X-Rerank"])
 
         yield search
-
-
-@asynccontextmanager
-async def _temporary_index(engine: Upstream, headers: Headers, task: Task) -> AsyncIterator[str]:
-    assert task.corpus
-    unspaced = sum(bool(UNSPACED_RUN.search(text)) for text in task.queries.values())
-    definition = beir_mapping("cjk" if unspaced > len(task.queries) / 2 else "english")
-    index, documents = f"es-rerank-eval-{uuid.uuid4().hex}", read_corpus(task.corpus)
-    try:
-        try:
-            await create_index(engine, index, definition, documents, headers)
-            yield index
-        finally:
-            await engine.fetch(Call("DELETE", f"/{index}", "", headers))
-    except EngineUnreachable as error:
-        raise Problem(engine.complaint(error)) from None
-
-
-def _read_template(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    if PLACEHOLDER not in text:
-        raise Problem(f"{path} must have {PLACEHOLDER} where the query's text goes.")
-    try:
-        body = msgspec.json.decode(text, type=dict[str, Any])
-    except msgspec.DecodeError as error:
-        raise Problem(f"{path} is not a search body: {error}") from None
-    match body:
-        case {"ext": {"es_rerank": {"pipeline": _} | {"deadline_ms": _} | {"window": _}}}:
-            raise Problem(f"{path} must leave the pipeline, its window and its deadline to eval.")
-    return body | {"from": 0}
-
-
-def _filled(template: Any, text: str) -> Any:
-    """The text goes into parsed strings, so that it cannot change the body's structure."""
-    match template:
-        case str():
-            return template.replace(PLACEHOLDER, text)
-        case list():
-            return [_filled(each, text) for each in template]
-        case dict():
-            return {key: _filled(each, text) for key, each in template.items()}
-    return template
 
 
 def _title(text: str) -> str:

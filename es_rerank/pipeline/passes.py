@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import Choice
+from es_rerank.pipeline.stages.stage import stage_parts
 from es_rerank.pipeline.window import PairScores, Window
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.values import as_timestamp, as_vector
@@ -27,6 +28,8 @@ class Result(msgspec.Struct, frozen=True):
     unscored: list[str]
     """Texts that the cross-encoder has yet to score, best first."""
     note: str | None
+    window: Window | None
+    """With all that the models gave, for tuning and training."""
     why_cold: str = "cold_documents"
     why_unscored: str | None = None
     fallback: KeepEngineOrder | None = None
@@ -59,7 +62,10 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
     windows = [window if len(at) == len(window) else window.take(at, int(up)) for at, up in groups]
     if windows:
         pipeline = pipeline.for_window(max(windows, key=len), len(window))
-    parts = [(at, pipeline.parts(each)) for (at, _), each in zip(groups, windows, strict=True)]
+    parts = [
+        (at, stage_parts(pipeline.stages, each))
+        for (at, _), each in zip(groups, windows, strict=True)
+    ]
 
     scale = window.engine_scores
     if window.wants_verdicts and parts:
@@ -77,6 +83,7 @@ def run_pass(pipeline: Pipeline, window: Window) -> Result:
         "no_dates"
         if any(all(map(math.isnan, map(as_timestamp, each))) for each in dates)
         else None,
+        window,
     )
 
 

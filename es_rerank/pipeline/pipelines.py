@@ -4,16 +4,14 @@ from functools import cached_property, reduce
 from operator import or_
 
 import msgspec
-import numpy as np
 
 from es_rerank.pipeline.stages import AnyStage, Need, Stage
 from es_rerank.pipeline.stages.cascade import Logits, grounded
+from es_rerank.pipeline.stages.learned import Learned
 from es_rerank.pipeline.stages.pointwise import Cosine, Decay, IndexVectors
-from es_rerank.pipeline.stages.stage import run_stages
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
 from es_rerank.protocol.values import ValueFields
-from es_rerank.ranking.arrays import Floats
 
 
 class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -36,10 +34,10 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         """`window` is the largest group of the candidates that can be ranked together."""
         return self
 
-    def parts(self, window: Window) -> Floats:
-        """(n, stages): what each stage adds to each hit's score."""
-        scores = np.array(run_stages(self.stages, window))
-        return (scores[1:] - scores[:-1]).T
+    @property
+    def learned_versions(self) -> tuple[object, ...]:
+        """Its models of the moment, which may change while it serves."""
+        return tuple(stage.model() for stage in self.stages if isinstance(stage, Learned))
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

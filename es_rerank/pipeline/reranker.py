@@ -104,7 +104,9 @@ class Reranker:
         if result is None:
             raise degraded("deadline")
         if key and result.is_complete:
-            self._rankings.put(key, result, result.ranking.parts.nbytes + 48 * len(window))
+            self._rankings.put(
+                key, replace(result, window=None), result.ranking.parts.nbytes + 48 * len(window)
+            )
         return result
 
     async def aclose(self) -> None:

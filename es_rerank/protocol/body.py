@@ -30,6 +30,19 @@ class Wishes(msgspec.Struct):
     vector_field: str | None = None
 
 
+class Assignment(msgspec.Struct):
+    """What an experiment has decided for a search."""
+
+    pipeline: str
+    parameter: str | None = None
+    value: float | None = None
+    rival: str | None = None
+    """A pipeline to interleave with, by the toss of a coin with this `seed`."""
+    seed: str = ""
+    teams: list[int] = []
+    """It is filled in with who picked each hit: the rival is 0."""
+
+
 class Body(msgspec.Struct, frozen=True):
     """A JSON object from which `ext.es_rerank` has been taken out."""
 
@@ -37,6 +50,7 @@ class Body(msgspec.Struct, frozen=True):
     members: Members
     options: Any = msgspec.UNSET
     wishes: Wishes | None = None
+    assignment: Assignment | None = None
 
     @property
     def had_options(self) -> bool:

@@ -16,7 +16,12 @@ WindowSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW)]
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 DeadlineMs = Annotated[float, msgspec.Meta(ge=0)]
 
-OPTION_HEADERS = {"X-Rerank-Pipeline": "pipeline", "X-Rerank-Deadline-Ms": "deadline_ms"}
+OPTION_HEADERS = {
+    "X-Rerank-Pipeline": "pipeline",
+    "X-Rerank-Deadline-Ms": "deadline_ms",
+    "X-Rerank-User": "user",
+    "X-Rerank-Session": "session",
+}
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +30,8 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     query_vector: Annotated[tuple[Coordinate, ...], msgspec.Meta(min_length=1)] | None = None
     window: WindowSize | None = None
     deadline_ms: DeadlineMs | None = None
+    user: str | None = None
+    session: str | None = None
 
     def __post_init__(self) -> None:
         if self.query_vector and not any(self.query_vector):

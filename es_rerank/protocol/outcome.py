@@ -21,6 +21,8 @@ class Outcome(msgspec.Struct, frozen=True):
     ranked: int | None = None
     fallback: str | None = None
     retriever: str | None = None
+    experiment: str | None = None
+    variant: int | None = None
     note: str | None = None
 
     def __str__(self) -> str:

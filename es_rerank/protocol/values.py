@@ -30,6 +30,11 @@ class ValueFields:
     def names(self) -> tuple[str, ...]:
         return (*self.dates, *self.others, *filter(None, [self.vector]))
 
+    def merged(self, other: "ValueFields") -> "ValueFields":
+        dates = tuple(dict.fromkeys((*self.dates, *other.dates)))
+        vectors = list(dict.fromkeys(filter(None, (self.vector, other.vector))))
+        return ValueFields(dates, next(iter(vectors), None), tuple(vectors[1:]))
+
 
 def value_at(members: Document, path: str) -> Any:
     """The value of a field in `_source` or `fields`, or None."""

@@ -48,7 +48,11 @@ class Branches:
         self.has_cut = False
         """Whether a `min_score` has had its say."""
         self._request = request = reranking.choose(call, index, body)
-        self._reranking, self._key, self._is_first = reranking, key + request.name.encode(), is_first
+        self._reranking, self._key, self._is_first = (
+            reranking,
+            key + request.name.encode(),
+            is_first,
+        )
         self._seconds = request.deadline_seconds
         if request.options.deadline_ms is None:
             self._seconds = max(self._seconds, EXPLICIT_DEADLINE_MS / 1000)

@@ -26,6 +26,7 @@ _IDENTIFYING = re.compile(
     "|user(?!-agent)",
     re.I,
 )
+_OWN_IDENTIFYING = ("X-Rerank-User", "X-Rerank-Session")
 # Headers and cookies that change from one request of a caller to the next.
 _VOLATILE = re.compile(r"csrf|xsrf|idempotency|^\s*(?:AWSALB|_ga|_gid|__cf|__utm|_dd_|_hj)", re.I)
 
@@ -69,6 +70,7 @@ class Call(msgspec.Struct, frozen=True):
             for name, value in self.headers.items()
             if _IDENTIFYING.search(name) and not _VOLATILE.search(name)
         ]
+        found += [(name, self.own_headers.get(name, "")) for name in _OWN_IDENTIFYING]
         if "Authorization" not in self.headers:
             cookies = ";".join(self.headers.getall("Cookie", ())).split(";")
             found += [("", c.strip()) for c in cookies if not _VOLATILE.search(c.partition("=")[0])]

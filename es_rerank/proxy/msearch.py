@@ -1,6 +1,7 @@
 """`_msearch` and `_msearch/template`. Retriever trees run apart from the other searches."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from es_rerank.proxy.reranking import Reranking, never_fatal
 from es_rerank.proxy.search import SearchEndpoint
 from es_rerank.proxy.trees import Tree, run_tree
 from es_rerank.proxy.upstream import Upstream
+from es_rerank.proxy.visits import Visit
 
 # It keeps a tree's place among the other searches.
 _NOTHING = b'{"size":0,"query":{"match_none":{}}}'
@@ -49,13 +51,14 @@ class MsearchEndpoint:
                 if is_template:
                     searches = await a_few_at_a_time(self._rendered(call, s) for s in searches)
                     call = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
+                visits = [await self._visit(call, index, search) for search in searches]
                 trees = {
                     at: t for at, s in enumerate(searches) if (t := self._tree(call, index, s))
                 }
                 if is_template or any(search.is_translated for search in searches):
                     call = call.with_body(join_items(lead, (s.original for s in searches)))
-                if trees:
-                    return await self._with_trees(call, index, lead, searches, trees)
+                if trees or any(visits):
+                    return await self._in_parts(call, index, lead, searches, trees, visits)
                 return await self.plain.rerank(call, index, lead, searches)
         except KeepEngineOrder as reason:
             return Forward(call, [reason.outcome])
@@ -68,9 +71,17 @@ class MsearchEndpoint:
         if not template.body:
             raise skipped("template")
         body = await self.single.render(call, template.body)
-        return Search(
-            Item(template.original.header, body.encode()), body
-        )
+        return Search(Item(template.original.header, body.encode()), body)
+
+    async def _visit(self, call: Call, index: str, search: Search) -> Visit | None:
+        with suppress(KeepEngineOrder):
+            if search.body:
+                target = target_of(call, index, search.original)
+                body, visit = await self.single.visits.begin(call, *target, search.body)
+                if body is not search.body:
+                    search.translate(body)
+                return visit
+        return None
 
     def _tree(self, call: Call, index: str, search: Search) -> Tree | None:
         """Any other dialect is translated where it stands."""
@@ -87,8 +98,14 @@ class MsearchEndpoint:
             search.body, search.outcome = None, reason.outcome
         return None
 
-    async def _with_trees(
-        self, call: Call, index: str, lead: bytes, searches: list[Search], trees: dict[int, Tree]
+    async def _in_parts(
+        self,
+        call: Call,
+        index: str,
+        lead: bytes,
+        searches: list[Search],
+        trees: dict[int, Tree],
+        visits: list[Visit | None],
     ) -> Answer:
         start, params = time.perf_counter(), read_params(call.query)
         require_json_answer(call.headers, params)
@@ -107,6 +124,11 @@ class MsearchEndpoint:
         running = (self._run(bare, lead, searches[at].original, tree) for at, tree in trees.items())
         for at, (response, outcome) in zip(trees, await a_few_at_a_time(running), strict=True):
             responses[at], outcomes[at] = response, outcome
+        for at, visit in enumerate(visits):
+            if visit:
+                page = msgspec.json.encode(responses[at])
+                page, outcomes[at] = self.single.visits.end(visit, page, outcomes[at])
+                responses[at] = msgspec.Raw(page)
         members["responses"] = responses
         add_to_took(members, time.perf_counter() - start - reply.seconds)
         rendered = presentation.render(members, keep_empty=self.upstream.is_elasticsearch)

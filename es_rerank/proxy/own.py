@@ -40,7 +40,7 @@ class OwnEndpoints:
         if not (route := self._routes.get(path.removeprefix(PREFIX).rstrip("/"))):
             raise HttpError(404, "resource_not_found_exception", f"no such endpoint [{path}]")
         method, handler = route
-        if request.method.replace("HEAD", "GET") != method:
+        if request.method.replace("HEAD", "GET") not in method.split(" or "):
             raise HttpError(405, "illegal_argument_exception", f"[{path}] takes only {method}")
         return await handler(request)
 

@@ -17,11 +17,12 @@ from msgspec.structs import replace
 from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
+from es_rerank.pipeline.parameters import with_parameter
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import diversified
 from es_rerank.pipeline.reranker import Job, Reranker
 from es_rerank.pipeline.window import Window
-from es_rerank.protocol.body import Body
+from es_rerank.protocol.body import Assignment, Body
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.options import MAX_DEADLINE_MS, Options, read_options
@@ -34,6 +35,7 @@ from es_rerank.proxy.admission import Admission, Seat
 from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.messages import Call, Refused
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
+from es_rerank.ranking.interleaving import team_draft
 from es_rerank.ranking.placement import Ranking
 from es_rerank.settings import Settings
 from es_rerank.storage.orders import PageOrders
@@ -93,13 +95,21 @@ class Reranking:
         """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
         settings = self.settings
         options = read_options(call.own_headers, body)
-        name = _first(options.pipeline, settings.for_index(index).pipeline, settings.pipeline)
+        given = body.assignment
+        name = _first(
+            options.pipeline,
+            given and given.pipeline,
+            settings.for_index(index).pipeline,
+            settings.pipeline,
+        )
         try:
             pipeline = settings.pipeline_named(name)
         except Problem as problem:
             raise bad_request(str(problem)) from None
         if not pipeline.stages:
             raise skipped("pipeline_off")
+        if given and given.parameter and given.value is not None:
+            pipeline = with_parameter(pipeline, given.parameter, given.value)
         window = (
             options.window or (body.wishes and body.wishes.window) or settings.window_of(pipeline)
         )
@@ -122,16 +132,14 @@ class Reranking:
                 varied = diversified(request.pipeline, body.wishes, bool(query.text))
                 request = replace(request, pipeline=varied)
             extra, is_elasticsearch = request.pipeline.value_fields, self.upstream.is_elasticsearch
+            if body.assignment and body.assignment.rival:
+                extra = extra.merged(
+                    self.settings.pipeline_named(body.assignment.rival).value_fields
+                )
             widening = widen(search, request.window, fields, extra, is_elasticsearch)
 
-            identity = [
-                call.caller(),
-                search.selection(),
-                request.name,
-                request.window,
-                query,
-                body.wishes,
-            ]
+            identity = [call.caller(), search.selection(), request.name, request.window, query]
+            identity += [body.wishes, (given := body.assignment) and (given.value, given.seed)]
             key = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
             safeguards.check_query(query)
             return await self._begin(Plan(search, request, widening, query, key))
@@ -212,12 +220,33 @@ class Reranking:
         job = plan.job or self.reranker.begin(
             request.pipeline, plan.query, request.deadline_seconds
         )
-        window = Window(plan.query.text, response.texts, scores, response.field_values, has_fences=plan.search.body.wishes is None)
+        window = Window(
+            plan.query.text,
+            response.texts,
+            scores,
+            response.field_values,
+            has_fences=plan.search.body.wishes is None,
+        )
         result = await self.reranker.rank(job, window)
         outcome = result.outcome(request.name, request.window, note)
-        order = ServedOrder.of(outcome, result.ranking, identities, scores)
-        self.orders.remember(plan.order_key, order)
-        return result.ranking, outcome
+        ranking = result.ranking
+        if (given := plan.search.body.assignment) and given.rival:
+            ranking = await self._interleaved(job, window, ranking, given)
+        self.orders.remember(plan.order_key, ServedOrder.of(outcome, ranking, identities, scores))
+        return ranking, outcome
+
+    async def _interleaved(
+        self, job: Job, window: Window, ranking: Ranking, given: Assignment
+    ) -> Ranking:
+        rival, theirs = self.settings.pipeline_named(given.rival or "off"), np.arange(len(window))
+        if rival.stages:
+            rivals_job = self.reranker.begin(rival, job.query, job.seconds)
+            try:
+                theirs = (await self.reranker.rank(rivals_job, window)).ranking.order
+            finally:
+                rivals_job.abandon()
+        order, given.teams[:] = team_draft(theirs, ranking.order, given.seed)
+        return Ranking(order, window.engine_scores, (), np.empty((len(order), 0)))
 
 
 def _query_of(search: Search, options: Options, fields: TextFields | None) -> QueryText:

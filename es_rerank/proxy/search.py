@@ -13,18 +13,20 @@ from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import PAGE_PARAMS, max_answer_bytes
-from es_rerank.proxy.answers import Answer, Forward, Rewritten
+from es_rerank.proxy.answers import Answer, Forward, Rewritten, held
 from es_rerank.proxy.dialects import translated
 from es_rerank.proxy.messages import Call, Refused, Reply
 from es_rerank.proxy.reranking import Reranking, never_fatal
 from es_rerank.proxy.trees import Tree, run_tree
 from es_rerank.proxy.upstream import Upstream
+from es_rerank.proxy.visits import Visits
 
 
 @dataclass(frozen=True, slots=True)
 class SearchEndpoint:
     upstream: Upstream
     reranking: Reranking
+    visits: Visits
 
     async def search(self, call: Call, index: str, is_template: bool) -> Answer:
         try:
@@ -34,15 +36,24 @@ class SearchEndpoint:
                 if body.had_options:
                     call = call.with_body(body.encode())
                 if not is_template:
-                    return await self.answer(call, index, body)
+                    return await self._visited(call, index, body)
                 templates.require_known_params(read_params(call.query))
                 self.reranking.choose(call, index, body)  # With reranking off, this is all.
                 rendered = await self.render(call, body)
                 plain = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
                 plain = plain.without(templates.IGNORED_PARAMS).with_body(rendered.encode())
-                return await self.answer(plain, index, rendered)
+                return await self._visited(plain, index, rendered)
         except KeepEngineOrder as reason:
             return Forward(call, [reason.outcome])
+
+    async def _visited(self, call: Call, index: str, given: Body) -> Answer:
+        body, visit = await self.visits.begin(call, index, read_params(call.query), given)
+        if not visit:
+            return await self.answer(call, index, body)
+        answer = await self.answer(call.with_body(body.encode()), index, body)
+        reply = await held(answer, self.upstream)
+        page, outcome = self.visits.end(visit, reply.body, answer.outcomes[0])
+        return Rewritten(reply, page, [outcome])
 
     async def answer(self, call: Call, index: str, body: Body) -> Answer:
         """`call` is what the engine gets if the search is not reranked."""

@@ -26,6 +26,7 @@ from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.search import SearchEndpoint
 from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body, take_whole_body
 from es_rerank.proxy.upstream import Upstream
+from es_rerank.proxy.visits import Visits
 from es_rerank.proxy.writes import MAX_RECEIPT_BYTES, WriteFollower
 
 _NOT_FORWARDED = {"host", "expect", *map(str.lower, OPTION_HEADERS)}
@@ -42,14 +43,19 @@ access_log = logging.getLogger("es_rerank.access")
 
 class Proxy:
     def __init__(
-        self, upstream: Upstream, reranking: Reranking, writes: WriteFollower, own: OwnEndpoints
+        self,
+        upstream: Upstream,
+        reranking: Reranking,
+        writes: WriteFollower,
+        own: OwnEndpoints,
+        visits: Visits,
     ) -> None:
         self.in_flight = 0
         self._upstream = upstream
         self._reranking = reranking
         self._writes = writes
         self._own = own
-        self._single = SearchEndpoint(upstream, reranking)
+        self._single = SearchEndpoint(upstream, reranking, visits)
         self._multi = MsearchEndpoint(upstream, reranking, self._single, Batch(upstream, reranking))
         self._rank_eval = RankEvalEndpoint(upstream, reranking, self._single)
 

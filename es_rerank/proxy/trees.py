@@ -51,7 +51,9 @@ async def run_tree(
         overall = _search_of(page, overall_search(tree.body, leaves))
         widenings.append(widen(overall, 0, NO_TEXT, ValueFields(), is_elasticsearch))
 
-    key = hashlib.sha256(call.caller() + page.selection() + bytes(tree.body.members["retriever"])).digest()
+    key = hashlib.sha256(
+        call.caller() + page.selection() + bytes(tree.body.members["retriever"])
+    ).digest()
     with Branches(reranking, call, tree.index, tree.body, key, page.start == 0) as branches:
         branches.begin(sum(leaf.window for leaf in leaves))
         sending = (send(each.body, 2 * MAX_ANSWER_BYTES / len(widenings)) for each in widenings)

@@ -1,4 +1,4 @@
-"""A SQLite file of things that can be made again, shared between threads and processes."""
+"""A SQLite file that is shared between threads and processes."""
 
 import logging
 import sqlite3
@@ -6,10 +6,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 
 from es_rerank.errors import Problem
+
+Durability = Literal["OFF", "NORMAL", "FULL"]
+"""A power cut can damage the file, lose the last writes, or do no harm."""
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _LOCK_SECONDS = 5
@@ -27,12 +31,11 @@ class Database:
     It is not memory-mapped, because then a disk's error or a truncated file kills the process.
     """
 
-    def __init__(self, path: Path, migrations: Sequence[str], *, is_durable: bool) -> None:
+    def __init__(self, path: Path, migrations: Sequence[str], *, synchronous: Durability) -> None:
         """Each migration is one statement, and leads to the next version of the format."""
         self.path = path
         self._migrations = migrations
-        # With a write-ahead log, NORMAL lets a power cut lose the last entries but not tear one.
-        self._synchronous = "NORMAL" if is_durable else "OFF"
+        self._synchronous = synchronous
         self._lock = FileLock(f"{path}.lock", _LOCK_SECONDS, mode=0o600)
         # By thread: the connection, and the inode that it has open.
         self._connections: dict[int, tuple[sqlite3.Connection, int]] = {}
@@ -100,3 +103,9 @@ class Database:
             return self.path.stat().st_ino
         except OSError:
             return None
+
+
+def used_bytes(connection: sqlite3.Connection) -> int:
+    names = ("page_count", "freelist_count", "page_size")
+    pages, free, size = (connection.execute(f"PRAGMA {name}").fetchone()[0] for name in names)
+    return int((pages - free) * size)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from es_rerank import metrics
 from es_rerank.errors import Problem
-from es_rerank.storage.database import Database, NewerFormat
+from es_rerank.storage.database import Database, NewerFormat, used_bytes
 from es_rerank.storage.ledger import Note
 from es_rerank.storage.vectors import Entries, checksum
 
@@ -26,7 +26,7 @@ class SqliteVectors:
         """Raises Problem only for a newer format. Other faults may pass, and are met at use."""
         self.evicted = 0
         self._max_bytes = max_bytes
-        self._database = Database(path, _VECTORS, is_durable=True)
+        self._database = Database(path, _VECTORS, synchronous="NORMAL")
         try:
             self.missing([])
         except NewerFormat:
@@ -61,7 +61,7 @@ class SqliteVectors:
 
 class SqliteLedger:
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, _NOTES, is_durable=False)
+        self._database = Database(path, _NOTES, synchronous="OFF")
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         with self._database.transaction() as db:
@@ -95,12 +95,8 @@ def _select(db: sqlite3.Connection, what: str, keys: Sequence[bytes]) -> list[sq
 
 def _evict(db: sqlite3.Connection, table: str, max_bytes: int) -> int:
     """Drops the oldest rows until the file's used pages fit, and says how many."""
-
-    def pragma(name: str) -> int:
-        return int(db.execute(f"PRAGMA {name}").fetchone()[0])
-
     oldest, total = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {_EVICTION_BATCH}", 0
-    while (pragma("page_count") - pragma("freelist_count")) * pragma("page_size") > max_bytes:
+    while used_bytes(db) > max_bytes:
         if not (dropped := db.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})").rowcount):
             break
         total += dropped

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from es_rerank.proxy.records import KINDS
 from tests.integration import library as corpus
 from tests.support.engines import docker_runs, engine_names, local_engine
 from tests.support.front import in_front_of
@@ -132,3 +133,11 @@ def fronted(_fronted):
     front.requests.clear()
     front.fault = None
     return _fronted
+
+
+@pytest.fixture
+def events_prefix(engine):
+    prefix = f"es-rerank-test-{uuid.uuid4().hex[:12]}"
+    yield prefix
+    for kind in KINDS:
+        engine.send("DELETE", f"/{prefix}_{kind}")

@@ -22,8 +22,8 @@ PROPERTIES = {
 SIZE = 240
 QUERY = {"multi_match": {"query": "book about mountain rivers", "fields": ["title", "body"]}}
 
-_SUBJECTS = "rivers forests bridges harbours gardens engines markets glaciers castles birds".split()
-_QUALITIES = "mountain ancient northern quiet famous hidden coastal modern".split()
+SUBJECTS = "rivers forests bridges harbours gardens engines markets glaciers castles birds".split()
+QUALITIES = "mountain ancient northern quiet famous hidden coastal modern".split()
 _VERBS = "describes visits maps explains remembers photographs".split()
 
 
@@ -31,7 +31,7 @@ def documents():
     chance = random.Random(7)
 
     def phrase():
-        return f"{chance.choice(_QUALITIES)} {chance.choice(_SUBJECTS)}"
+        return f"{chance.choice(QUALITIES)} {chance.choice(SUBJECTS)}"
 
     for number in range(SIZE):
         sentences = [f"It {chance.choice(_VERBS)} {phrase()}." for _ in range(chance.randint(1, 6))]
@@ -39,7 +39,7 @@ def documents():
             "title": phrase().capitalize(),
             "body": " ".join([f"A book about {phrase()}.", *sentences]),
             "shelf": f"shelf{number % 130}",
-            "tags": chance.sample(_SUBJECTS, number % 3),
+            "tags": chance.sample(SUBJECTS, number % 3),
             "year": 1900 + number % 100,
             "added": f"2020-01-{number % 28 + 1:02}",
             "place": {"lat": number % 80, "lon": 10},

@@ -5,6 +5,7 @@ from itertools import takewhile
 import msgspec
 import numpy as np
 
+from es_rerank.pipeline.stages.learned import Learned
 from es_rerank.pipeline.stages.listwise import AnyListwise
 from es_rerank.pipeline.stages.pairwise import AnyPairwise, Rrf, Vote
 from es_rerank.pipeline.stages.pointwise import AnySignal, Engine, Signal
@@ -68,10 +69,10 @@ class Prune(Stage, frozen=True):
         return result
 
 
-AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune
+AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune | Learned
 
 
 def grounded(stages: tuple[AnyStage, ...]) -> tuple[AnyStage, ...]:
     """A first stage that only reshapes scores is given the engine's to start from."""
-    is_grounded = not stages or isinstance(stages[0], Signal | Vote | Rrf | CrossEncoder)
+    is_grounded = not stages or isinstance(stages[0], Signal | Vote | Rrf | CrossEncoder | Learned)
     return stages if is_grounded else (Engine(), *stages)

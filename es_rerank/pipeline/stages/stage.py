@@ -68,3 +68,9 @@ def run_stages(stages: Iterable[Stage], window: Window) -> list[Floats]:
         scores.append(stage.apply(window, scores[-1]))
         metrics.stage_seconds(stage.__struct_config__.tag).observe(time.perf_counter() - start)
     return scores
+
+
+def stage_parts(stages: Iterable[Stage], window: Window) -> Floats:
+    """(n, stages): what each stage adds to each hit's score."""
+    scores = np.array(run_stages(stages, window))
+    return (scores[1:] - scores[:-1]).T

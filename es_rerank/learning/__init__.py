@@ -1,0 +1,1 @@
+"""Fitting a pipeline to judgments or clicks, away from the serving path."""

@@ -1,0 +1,106 @@
+"""Fitting a linear model to a teacher's scores and to labels, and putting it into service."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from es_rerank.errors import Problem
+from es_rerank.learning.cases import Case, Contest
+from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.stages.learned import Feature, Learned, LinearModel
+from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
+from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, Maxsim
+from es_rerank.pipeline.stages.stage import stage_parts
+from es_rerank.protocol.ubi import now
+from es_rerank.ranking.arrays import Floats
+from es_rerank.ranking.fusion import best_first
+from es_rerank.ranking.learning import Example, fit, labelled, pseudo_labelled
+
+ALPHA = 0.7
+
+# Those of `default`, which weights of 1 give back exactly, and then two that read the words.
+FEATURES: tuple[Feature, ...] = (
+    *(Engine(weight=0.25), Cosine(weight=0.4), Maxsim(weight=0.35, share=0.4)),
+    *(Feedback(), Smooth(), Bm25(weight=0.1), TermFeedback(weight=0.1)),
+)
+
+Scorer = Callable[[Case], Floats]
+
+
+def needs_of(teacher: Pipeline) -> Pipeline:
+    """One that has the models make all that the teacher and the features will ask for."""
+    if teacher.value_fields.vector:
+        raise Problem("The teacher must not use index_vectors, as the ranker embeds for itself.")
+    return Pipeline((*teacher.stages, *FEATURES), teacher.window)
+
+
+def serving(path: Path) -> Pipeline:
+    return Pipeline((Learned(str(path.resolve())),))
+
+
+def scorer_of(pipeline: Pipeline) -> Scorer:
+    return lambda case: stage_parts(pipeline.stages, case.window).sum(axis=1)
+
+
+def examples(cases: Sequence[Case], teacher: Pipeline) -> tuple[list[Example], list[Example]]:
+    """The teacher pseudo-labels every case. Those that have grades are also labelled."""
+    pseudo, real = list[Example](), list[Example]()
+    for case in cases:
+        features = stage_parts(FEATURES, case.window)
+        pseudo.append(pseudo_labelled(features, scorer_of(teacher)(case)))
+        gains = np.array([max(case.grades.get(id_, 0), 0) for id_ in case.ids], np.float64)
+        real += filter(None, [labelled(features, gains)])
+    return pseudo, real
+
+
+def retrain(
+    path: Path, cases: Sequence[Case], teacher: Pipeline, alpha: float
+) -> tuple[LinearModel, Contest, bool]:
+    """The new model, how it did against the one in the file, and whether it has taken its place.
+
+    With no file yet, it must beat the teacher. With no labels, the teacher is the judge, and the
+    first model has nothing to beat.
+    """
+    try:
+        incumbent = LinearModel.read(path) if path.exists() else None
+    except ValueError as error:
+        raise Problem(f"It will not replace what it cannot read: {error}") from None
+    training, held_out = ([c for c in cases if c.is_held_out == side] for side in (False, True))
+    has_labels = any(case.is_judged for case in cases)
+    held_out = [_taught(case, teacher) if not has_labels else case for case in held_out]
+    if not (training and (held_out := [case for case in held_out if case.is_judged])):
+        raise Problem("There are too few queries to hold a third of them out.")
+    weights = fit(*examples(training, teacher), alpha).round(6).tolist()
+    model = LinearModel(
+        format=1,
+        version=incumbent.version + 1 if incumbent else 1,
+        trained_at=now().isoformat(),
+        stages=FEATURES,
+        weights=tuple(weights),
+    )
+
+    def qualities(score: Scorer) -> list[float]:
+        return [case.quality(best_first(score(case)).tolist()) for case in held_out]
+
+    rival = (lambda case: incumbent.scores(case.window)) if incumbent else scorer_of(teacher)
+    contest = Contest.of(qualities(rival), qualities(lambda case: model.scores(case.window)))
+    if is_swapped := contest.is_won or not (has_labels or incumbent):
+        _save(path, model)
+    return model, contest, is_swapped
+
+
+def _taught(case: Case, teacher: Pipeline) -> Case:
+    """With the teacher's ten best as its grades."""
+    best = best_first(scorer_of(teacher)(case))[:10].tolist()
+    return case._replace(grades={case.ids[at]: 10 - rank for rank, at in enumerate(best)})
+
+
+def _save(path: Path, model: LinearModel) -> None:
+    """Each version is also kept under its number. A proxy never sees half a file."""
+    data, draft = msgspec.json.format(msgspec.json.encode(model)), Path(f"{path}.{os.getpid()}")
+    path.with_suffix(f".v{model.version}{path.suffix}").write_bytes(data)
+    draft.write_bytes(data)
+    draft.replace(path)
