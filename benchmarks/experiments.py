@@ -39,7 +39,7 @@ from es_rerank.settings import Settings
 LIVE = {
     "a split of off and default": 'type = "split"\npipelines = ["off", "default"]',
     "an interleaving of them": 'type = "interleave"\npipelines = ["off", "default"]',
-    "a rollout of a worse pipeline": 'type = "rollout"\npipelines = ["default", "worse"]\ncheck_seconds = 1',
+    "a bad rollout": 'type = "rollout"\npipelines = ["default", "worse"]\ncheck_seconds = 1',
 }
 SETTINGS = """
 log_events = true
@@ -118,18 +118,20 @@ def page_of(case: Case, pipeline: Pipeline) -> list[str]:
     return [case.ids[at] for at in run_pass(pipeline, case.window).ranking.order[:10]]
 
 
+def one_of(pages: list[Page], chance: random.Random, _: Variant) -> Page:
+    return chance.choice(pages)
+
+
 def a_a(cases: list[Case]) -> None:
     pages = [relevance(case.grades, page_of(case, BUILT_IN["default"])) for case in cases]
     split, alarms = Split(("default", "default")), Counter[str]()
     rollout = Rollout(("default", "default"), steps=(0.5, 1))
     for seed in range(A_A_RUNS):
         chance, phases, raised = random.Random(seed), Phases(), set[str]()
-        users = arrivals(chance)
+        users, any_page = arrivals(chance), partial(one_of, pages, chance)
         for _ in range(A_A_LOOKS):
             some = islice(users, A_A_SEARCHES_PER_LOOK)
-            phases.add(
-                impression(split, State(), u, lambda _: chance.choice(pages), chance) for u in some
-            )
+            phases.add(impression(split, State(), user, any_page, chance) for user in some)
             [phase] = report("", split, State(), phases).phases
             raised |= {name for name, each in phase.variants[1].metrics.items() if each.verdict}
             raised |= {"a skewed split" for warning in phase.warnings if "skewed" in warning}

@@ -31,6 +31,8 @@ class Answer:
     milliseconds: float
     body: bytes
     outcome: str
+    own_milliseconds: float
+    """Those that the proxy says were not the engine's."""
 
     @property
     def ids(self) -> list[str]:
@@ -57,7 +59,9 @@ class Client:
         milliseconds = (time.perf_counter() - start) * 1000
         if response.status != 200:
             raise RuntimeError(answer)
-        return Answer(milliseconds, answer, response.getheader("X-Rerank", "").split("; pipe")[0])
+        outcome = response.getheader("X-Rerank", "").split("; pipe")[0]
+        own = response.getheader("Server-Timing", "=0").rpartition("=")[2]
+        return Answer(milliseconds, answer, outcome, float(own))
 
 
 def matching(text: str) -> dict[str, Any]:
@@ -131,8 +135,8 @@ def proxy_process(engine: str, *arguments: str, **variables: str) -> Iterator[Pr
             process.terminate()
 
 
-def warm(engine: str, index: str, **variables: str) -> None:
-    command = [*COMMAND, "warm", index, "--upstream", engine]
+def warm(engine: str, index: str, *arguments: str, **variables: str) -> None:
+    command = [*COMMAND, "warm", index, "--upstream", engine, *arguments]
     subprocess.run(command, env=os.environ | variables, check=True)
 
 

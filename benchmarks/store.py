@@ -11,13 +11,14 @@ import random
 import statistics
 import tempfile
 from contextlib import ExitStack, aclosing, closing
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from benchmarks import harness
-from benchmarks.harness import Client, matching
+from benchmarks.harness import Answer, Client, matching
 from es_rerank.demo.indexing import beir_mapping, create_index
 from es_rerank.models.embedder import LocalEmbedder
 from es_rerank.models.preparation import TOKENIZER, prepare
@@ -28,7 +29,7 @@ from es_rerank.settings import Settings
 
 SMALL = 5000
 DOCUMENTS_PER_WORD = 200
-SEARCHES = 1500
+SEARCHES = 2000
 
 
 def english_words() -> list[str]:
@@ -39,6 +40,8 @@ def english_words() -> list[str]:
 
 def fill_store(cache: Path, texts: list[str]) -> None:
     """Two chunks and 128 tokens each, which is what a text of 250 to 500 tokens gets."""
+    cache.mkdir()
+    (cache / "models").symlink_to(Settings().cache / "models")
     embedder, chance = LocalEmbedder(Settings().model, cache / "models"), np.random.default_rng(0)
     samples = [
         TextVectors(
@@ -64,60 +67,59 @@ def fill_store(cache: Path, texts: list[str]) -> None:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=1_000_000)
-    sizes, chance, known = (SMALL, parser.parse_args().documents), random.Random(0), english_words()
-    words = {size: chance.sample(known, 3 * size // DOCUMENTS_PER_WORD) for size in sizes}
+    large, chance, known = parser.parse_args().documents, random.Random(0), english_words()
+    words = {n: chance.sample(known, 3 * n // DOCUMENTS_PER_WORD) for n in (SMALL, large)}
+    texts = {n: [f"{' '.join(chance.sample(words[n], 3))} {at}" for at in range(n)] for n in words}
+    # The large store has both indices' documents, well mixed.
+    stored = {SMALL: texts[SMALL], large: chance.sample([*chain(*texts.values())], SMALL + large)}
 
     async with (
         harness.indexed({}) as (url, _),
         aclosing(Upstream(Settings(upstream=url))) as engine,
     ):
-        with ExitStack() as stack:
-            caches = {
-                size: Path(stack.enter_context(tempfile.TemporaryDirectory())) for size in sizes
-            }
-            for size, cache in caches.items():
-                (cache / "models").symlink_to(Settings().cache / "models")
-                texts = [f"{' '.join(chance.sample(words[size], 3))} {n}" for n in range(size)]
-                documents = {str(n): {"text": text} for n, text in enumerate(texts)}
-                await create_index(engine, f"of-{size}", beir_mapping("standard"), documents)
-                fill_store(cache, texts)
-                print(f"{size}: {(cache / 'vectors.sqlite').stat().st_size / size:.0f} bytes each")
+        with tempfile.TemporaryDirectory() as scratch:
+            for size in (SMALL, large):
+                documents = {str(at): {"text": text} for at, text in enumerate(texts[size])}
+                await create_index(engine, str(size), beir_mapping("standard"), documents)
+                fill_store(cache := Path(scratch, str(size)), stored[size])
+                each = (cache / "vectors.sqlite").stat().st_size / len(stored[size])
+                print(f"A store of {size}: {each:.0f} bytes a document")
             os.sync()
-            for memory, is_on_disk in (("128", False), ("0", False), ("128", True)):
-                print(f"memory_max_mb = {memory}{', with the file not in memory' * is_on_disk}")
-                compare(url, caches, words, memory, is_on_disk)
+            print("| store | index | memory_max_mb | median ms | own ms | MB |")
+            for memory in (128, 0):
+                sides = [(SMALL, SMALL), (large, SMALL), (large, large)]
+                compare(url, Path(scratch), words, sides, memory)
 
 
 def compare(
-    url: str, caches: dict[int, Path], words: dict[int, list[str]], memory: str, is_on_disk: bool
+    url: str, scratch: Path, words: dict[int, list[str]], sides: list[tuple[int, int]], memory: int
 ) -> None:
-    chance = random.Random()
+    """Each side is the size of a store and that of an index. They take turns."""
+    chance, answers = random.Random(memory), {side: list[Answer]() for side in sides}
     with ExitStack() as stack:
-        proxies = {
-            size: stack.enter_context(
-                harness.proxy_process(
-                    url, ES_RERANK_CACHE_DIR=str(cache), ES_RERANK_MEMORY_MAX_MB=memory
-                )
-            )
-            for size, cache in caches.items()
-        }
-        if is_on_disk:
-            with (caches[max(caches)] / "vectors.sqlite").open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        clients = {size: Client(proxy.url, f"of-{size}") for size, proxy in proxies.items()}
-        count = SEARCHES // 10 if is_on_disk else 2 * SEARCHES
-        rounds = [
-            [
-                c.search({"query": matching(" ".join(chance.sample(words[size], 4)))})
-                for size, c in clients.items()
-            ]
-            for _ in range(count)
-        ]
-        for size, answers in zip(caches, zip(*rounds[count // 2 :], strict=True), strict=True):
-            median = statistics.median(answer.milliseconds for answer in answers)
-            applied = statistics.mean(answer.outcome == "applied" for answer in answers)
-            memory = f"{proxies[size].megabytes:.0f} MB"
-            print(f"{size:9}: median {median:.2f} ms, {applied:.0%} applied, {memory}")
+        proxies = {}
+        for store, index in sides:
+            variables = {
+                "ES_RERANK_CACHE_DIR": f"{scratch}/{store}",
+                "ES_RERANK_MEMORY_MAX_MB": str(memory),
+            }
+            proxies[store, index] = stack.enter_context(harness.proxy_process(url, **variables))
+        # As on a machine that has room for it in the file cache.
+        with (scratch / str(max(words)) / "vectors.sqlite").open("rb") as file:
+            while file.read(2**24):
+                pass
+        for _ in range(SEARCHES // 100):
+            for (store, index), proxy in proxies.items():
+                client = Client(proxy.url, str(index))
+                queries = (" ".join(chance.sample(words[index], 4)) for _ in range(100))
+                answers[store, index] += (client.search({"query": matching(q)}) for q in queries)
+        for (store, index), proxy in proxies.items():
+            later = answers[store, index][SEARCHES // 2 :]
+            assert all(answer.outcome == "applied" for answer in later)
+            total = statistics.median(answer.milliseconds for answer in later)
+            own = statistics.median(answer.own_milliseconds for answer in later)
+            figures = f"{total:.1f} | {own:.1f} | {proxy.megabytes:.0f}"
+            print(f"| {store} | {index} | {memory} | {figures} |")
 
 
 if __name__ == "__main__":

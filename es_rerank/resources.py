@@ -8,6 +8,8 @@ from pathlib import Path
 from es_rerank.models.cross_encoder import LocalCrossEncoder
 from es_rerank.models.embedder import LocalEmbedder
 from es_rerank.models.kinds import CrossEncoder, Embedder
+from es_rerank.models.picture_encoder import PictureEncoder
+from es_rerank.models.picture_sources import PictureSources
 from es_rerank.models.remote import ModelServer, RemoteCrossEncoder, RemoteEmbedder
 from es_rerank.models.shelf import Model, Readers, Shelf, Slot
 from es_rerank.pipeline.models import Models
@@ -41,7 +43,7 @@ def open_ledger(settings: Settings, workers_folder: Path | None) -> Ledger | Non
 async def open_reranker(settings: Settings) -> AsyncIterator[Reranker]:
     """For searches, which go on without a store that fails."""
     # Queries are too short to gain from a GPU, and so `default` never imports torch.
-    shelf = Shelf(_embedders(settings, "cpu"), _cross_encoders(settings))
+    shelf = Shelf(_embedders(settings, "cpu"), _cross_encoders(settings), _pictures(settings))
     budget = Budget(settings.threads, settings.memory_max_mb * 10**6, settings.cache_seconds)
     with closing(ForgivingStore(open_store(settings))) as store:
         async with aclosing(Reranker(Models(shelf, store, budget))) as reranker:
@@ -51,7 +53,9 @@ async def open_reranker(settings: Settings) -> AsyncIterator[Reranker]:
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[Models]:
     """For commands, to which a store that fails is an error."""
-    shelf = Shelf(_embedders(settings, settings.device), _cross_encoders(settings))
+    shelf = Shelf(
+        _embedders(settings, settings.device), _cross_encoders(settings), _pictures(settings)
+    )
     with closing(open_store(settings)) as store:
         async with aclosing(Models(shelf, store, Budget(settings.threads))) as models:
             yield models
@@ -89,6 +93,11 @@ def _cross_encoders(settings: Settings) -> Readers[CrossEncoder]:
         Slot(partial(local, settings.cross_encoder)),
         _optional(local, settings.multilingual_cross_encoder),
     )
+
+
+def _pictures(settings: Settings) -> Slot[PictureEncoder]:
+    sources = PictureSources(settings.picture_folder, settings.picture_urls)
+    return Slot(partial(PictureEncoder, settings.picture_model, sources, settings.device))
 
 
 def _optional(load: Callable[[str], Model], name: str) -> Slot[Model] | None:

@@ -106,6 +106,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     cross_encoder_api: RerankApi = "tei"
     cross_encoder_key: Key | None = None
 
+    picture_model: Text = "facebook/dinov2-small"
+    picture_folder: Text | None = None
+    # With the slash, a prefix cannot be the start of another host's name.
+    picture_urls: tuple[
+        Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+/(\S*/)?\Z")], ...
+    ] = ()
+
     cache_dir: Text = msgspec.field(
         default_factory=lambda: platformdirs.user_cache_dir("es_rerank")
     )
@@ -206,7 +213,11 @@ def load_settings(config: Path | None, environment: Mapping[str, str], **flags: 
     values = _read_file(config) if config else {}
     for variable, text in variables.items():
         key = variable.removeprefix(ENV_PREFIX).lower()
-        value = text.replace(",", " ").split() if key in ("also_rerank", "events_origins") else text
+        value = (
+            text.replace(",", " ").split()
+            if key in ("also_rerank", "events_origins", "picture_urls")
+            else text
+        )
         values[key] = getattr(_convert({key: value}, Settings, variable, strict=False), key)
     for key, flag in flags.items():
         if flag is not None:

@@ -1,11 +1,14 @@
 """`es-rerank tune` and `es-rerank train`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.progress import Progress
 
 from es_rerank.cli.running import (
     ApiKeyOption,
@@ -21,7 +24,9 @@ from es_rerank.errors import Problem
 from es_rerank.evaluation.inputs import read_queries
 from es_rerank.evaluation.task import read_task
 from es_rerank.learning import training, tuning
-from es_rerank.learning.cases import Case, Labels, Source, collect, from_clicks
+from es_rerank.learning.cases import Case, Contest, Labels, Source, collect, from_clicks
+from es_rerank.learning.linking import relink, with_link
+from es_rerank.pipeline.model_files import ModelFile
 from es_rerank.pipeline.parameters import parameters, with_parameter
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.settings import Settings, load_settings
@@ -74,7 +79,7 @@ def tune(
         for name, value in parameters(best).items():
             if value != before[name]:
                 console.print(f"{name}: {before[name]:g} -> {value:g}")
-        console.print(str(contest))
+        console.print(f"nDCG@10: {contest}")
         kept = tuning.as_toml("tuned", best if contest.is_won else start)
         output.write_text(f'{_HEADING} {contest}\npipeline = "tuned"\n\n{kept}', encoding="utf-8")
         verdict = "the new values" if contest.is_won else "the old values, as no others did better"
@@ -93,6 +98,9 @@ def train(
     alpha: Annotated[
         float, typer.Option(min=0, max=1, help="The weight of the pseudo-labels.")
     ] = training.ALPHA,
+    pictures: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Learn to link these pictures to the text.")
+    ] = None,
     clicks: Clicks = False,
     days: Days = 28,
     index: Index = None,
@@ -107,23 +115,59 @@ def train(
 
     async def command() -> None:
         settings = load_settings(config, os.environ, upstream=upstream)
+        require_writable(output)
+        if pictures:
+            await _link(settings, index, pictures, output, api_key)
+            return
         if not (taught_by := settings.pipeline_named(teacher)).stages:
             raise Problem("The teacher must have stages.")
-        require_writable(output)
         given = _Given(source, queries, split, clicks, days, Source(index, search, api_key))
         cases = await given.cases(settings, training.needs_of(taught_by), with_unjudged=True)
         judged = sum(case.is_judged for case in cases)
-        console.print(f"{len(cases)} queries, {judged} of them with labels.")
-        model, contest, is_swapped = training.retrain(output, cases, taught_by, alpha)
-        console.print(str(contest) if judged else f"{contest} The judge is the teacher.")
-        if not is_swapped:
-            console.print(f"It did not win, so {output} is as it was.", soft_wrap=True)
-            return
-        console.print(f"Wrote version {model.version} to {output}. To serve it:\n", soft_wrap=True)
-        console.print(tuning.as_toml("learned", training.serving(output)), soft_wrap=True)
+        judge = "the labels" if judged else "the teacher"
+        console.print(f"{len(cases)} queries, {judged} of them with labels. nDCG@10 is by {judge}.")
+        _announce(output, *training.retrain(output, cases, taught_by, alpha), training.serving)
 
     if not run(command):
         raise typer.Exit(130)
+
+
+async def _link(
+    settings: Settings, index: str | None, field: str, output: Path, api_key: str | None
+) -> None:
+    if not index:
+        raise Problem("Say whose pictures to learn from: --index NAME --upstream URL")
+    with _bar("Looking") as bar:
+        steps = bar.add_task("")
+        result = await relink(
+            settings,
+            index,
+            field,
+            output,
+            api_key,
+            lambda n, of: bar.update(steps, completed=n, total=of),
+        )
+    console.print("The measure is the reciprocal rank at which a picture finds its own text.")
+    _announce(output, *result, partial(with_link, field))
+
+
+def _announce(
+    output: Path,
+    model: ModelFile,
+    contest: Contest,
+    is_swapped: bool,
+    use: Callable[[Path], Pipeline],
+) -> None:
+    console.print(str(contest))
+    if is_swapped:
+        console.print(f"Wrote version {model.version} to {output}. To serve it:\n", soft_wrap=True)
+        console.print(tuning.as_toml("learned", use(output)), soft_wrap=True)
+    else:
+        console.print(f"It did not win, so {output} is as it was.", soft_wrap=True)
+
+
+def _bar(label: str) -> Progress:
+    return progress_bar(label, console=console, transient=True, disable=not console.is_terminal)
 
 
 @dataclass(frozen=True)
@@ -150,9 +194,7 @@ class _Given:
             labels = Labels(task.grades, task.subtopics)
             if with_unjudged and self.queries:
                 task = replace(task, queries=read_queries(self.queries) | task.queries)
-        with progress_bar(
-            "Searching", console=console, transient=True, disable=not console.is_terminal
-        ) as bar:
+        with _bar("Searching") as bar:
             steps = bar.add_task("", total=len(task.queries))
             return await collect(
                 settings, task, labels, self.source, needs, lambda: bar.advance(steps)

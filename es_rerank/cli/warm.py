@@ -56,7 +56,7 @@ async def warm_with_progress(settings: Settings, index: str, api_key: str | None
     finally:
         if progress.live.is_started:
             progress.stop()
-    if tally.seen and tally.without_text == tally.seen:
+    if tally.seen and tally.without_text == tally.seen and not tally.pictures:
         raise Problem(f"No document of {index!r} has text. Name its `fields` in the settings.")
     fields = ", ".join(tally.fields.paths) if tally.fields else "guessed from each document"
     console.print(
@@ -65,6 +65,8 @@ async def warm_with_progress(settings: Settings, index: str, api_key: str | None
         f"Fields: {fields}.",
         soft_wrap=True,
     )
+    if tally.pictures:
+        console.print(f"{tally.pictures} pictures were new.")
     if tally.multilingual:
         console.print(f"{tally.multilingual} are not in English, and use the multilingual model.")
     if tally.evicted:

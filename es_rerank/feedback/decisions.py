@@ -96,7 +96,7 @@ def _tune(tune: Tune, state: State, groups: Mapping[int, Group], now: float) -> 
 def _gain(control: Group, treated: Group, metric: Metric, alpha: float) -> Estimate | None:
     """Above zero is better, whichever way the metric points."""
     first, second = (treated, control) if metric in LOWER_IS_BETTER else (control, treated)
-    return difference(first.sums()[metric], second.sums()[metric], alpha)
+    return difference(first.rates()[metric], second.rates()[metric], alpha)
 
 
 def _next_phase(state: State, now: float, what: str, **changes: Any) -> State:

@@ -98,10 +98,10 @@ class Group:
         self.searches += 1
         self.first_at, self.last_at = min(self.first_at, seen.at), max(self.last_at, seen.at)
 
-    def sums(self) -> dict[str, Floats]:
-        """For each metric, (users, 2): the numerator and the denominator."""
-        table = np.array(list(self._sums.values()))
-        return {name: table[:, column] for column, name in enumerate(_COLUMNS)}
+    def rates(self) -> dict[str, Floats]:
+        """For each metric, the rate of each user who has one."""
+        columns = zip(_COLUMNS, np.array(list(self._sums.values())).transpose(1, 2, 0), strict=True)
+        return {name: top[bottom > 0] / bottom[bottom > 0] for name, (top, bottom) in columns}
 
 
 class Phases:

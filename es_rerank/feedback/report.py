@@ -7,7 +7,7 @@ import msgspec
 from es_rerank.feedback.decisions import ALPHA, has_skewed_split
 from es_rerank.feedback.experiments import Experiment, Interleave, State
 from es_rerank.feedback.impressions import LOWER_IS_BETTER, METRICS, Group, Phases
-from es_rerank.feedback.sequential import Estimate, difference, ratio
+from es_rerank.feedback.sequential import Estimate, difference, mean
 
 FORMAT_VERSION = 1
 
@@ -63,18 +63,18 @@ def report(name: str, experiment: Experiment, state: State, phases: Phases) -> E
 
 
 def _phase(experiment: Experiment, number: int, groups: Mapping[int, Group]) -> PhaseReport:
-    sums = {variant: group.sums() for variant, group in sorted(groups.items())}
+    rates = {variant: group.rates() for variant, group in sorted(groups.items())}
     alpha = ALPHA / max(len(groups) - 1, 1)
     variants = []
-    for variant, own in sums.items():
+    for variant, own in rates.items():
         metrics: dict[str, Measure] = {}
         for metric in METRICS:
-            if found := ratio(own[metric], ALPHA):
+            if found := mean(own[metric], ALPHA):
                 measure = metrics[metric] = Measure(*found)
                 if (
                     variant
-                    and 0 in sums
-                    and (change := difference(sums[0][metric], own[metric], alpha))
+                    and 0 in rates
+                    and (change := difference(rates[0][metric], own[metric], alpha))
                 ):
                     measure.change = Figure(*change)
                     measure.verdict = _verdict(change, 0, metric not in LOWER_IS_BETTER)
@@ -84,7 +84,7 @@ def _phase(experiment: Experiment, number: int, groups: Mapping[int, Group]) -> 
         )
 
     preference = None
-    if isinstance(experiment, Interleave) and (wins := ratio(sums[0]["preference"], ALPHA)):
+    if isinstance(experiment, Interleave) and (wins := mean(rates[0]["preference"], ALPHA)):
         preference = Measure(*wins, verdict=_verdict(wins, 0.5, True))
     first, last = min(g.first_at for g in groups.values()), max(g.last_at for g in groups.values())
     days, warnings = (last - first) / 86_400, []

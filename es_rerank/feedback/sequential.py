@@ -1,7 +1,7 @@
 """Intervals that hold however often one looks, with the user as the unit.
 
 They are the asymptotic confidence sequences of Waudby-Smith, Arbour, Sinha, Kennedy and Ramdas
-(2021). A metric is a ratio of sums over users, whose variance comes from the delta method.
+(2021). A metric is the mean of each user's own rate, so that no robot or zealot can sway it.
 """
 
 import math
@@ -14,7 +14,7 @@ from es_rerank.ranking.arrays import Floats
 MIN_USERS = 30
 """With fewer, a variance is too uncertain to build on."""
 
-_TIGHTEST_AT_USERS = 2000
+_TIGHTEST_AT_USERS = 1000
 
 
 class Estimate(NamedTuple):
@@ -29,24 +29,21 @@ class Estimate(NamedTuple):
         return self.high is not None and self.high < limit
 
 
-def ratio(users: Floats, alpha: float) -> Estimate | None:
-    """users (n, 2) holds each one's numerator and denominator. None if there is no data."""
-    if not users[:, 1].any():
+def mean(rates: Floats, alpha: float) -> Estimate | None:
+    """rates (users,). None if there is no data."""
+    if not len(rates):
         return None
-    value, variance = _moments(users)
-    return _estimate(value, variance / len(users), np.count_nonzero(users[:, 1]), alpha)
+    return _estimate(float(rates.mean()), _variance(rates) / len(rates), len(rates), alpha)
 
 
 def difference(control: Floats, treated: Floats, alpha: float) -> Estimate | None:
-    if not (control[:, 1].any() and treated[:, 1].any()):
+    if not (len(control) and len(treated)):
         return None
-    (before, _), (after, _) = moments = _moments(control), _moments(treated)
     # A small group may not yet have seen a rare event, and would then seem to have no variance.
-    _, pooled = _moments(np.vstack([control, treated]))
-    groups = zip(moments, (control, treated), strict=True)
-    variance = sum(max(own, pooled) / len(users) for (_, own), users in groups)
-    count = min(np.count_nonzero(users[:, 1]) for users in (control, treated))
-    return _estimate(after - before, variance, count, alpha)
+    pooled = _variance(np.concatenate([control, treated]))
+    variance = sum(max(_variance(rates), pooled) / len(rates) for rates in (control, treated))
+    change = float(treated.mean() - control.mean())
+    return _estimate(change, variance, min(len(control), len(treated)), alpha)
 
 
 def is_skewed(users: int, total: int, share: float, alpha: float = 0.001) -> bool:
@@ -55,14 +52,11 @@ def is_skewed(users: int, total: int, share: float, alpha: float = 0.001) -> boo
     return seen.is_above(share + 1e-9) or seen.is_below(share - 1e-9)
 
 
-def _moments(users: Floats) -> tuple[float, float]:
-    """The ratio, and the variance that one user adds to it."""
-    top, bottom = users.mean(axis=0)
-    residuals = (users[:, 0] - top / bottom * users[:, 1]) / bottom
-    return float(top / bottom), float(residuals @ residuals / max(len(users) - 1, 1))
+def _variance(rates: Floats) -> float:
+    return float(rates.var(ddof=1)) if len(rates) > 1 else 0.0
 
 
-def _estimate(value: float, variance: float, users: int | np.intp, alpha: float) -> Estimate:
+def _estimate(value: float, variance: float, users: int, alpha: float) -> Estimate:
     if users < MIN_USERS:
         return Estimate(value)
     tuning = -2 * math.log(alpha)

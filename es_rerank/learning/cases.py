@@ -100,7 +100,7 @@ class Contest(NamedTuple):
 
     def __str__(self) -> str:
         figures = f"{self.before:.4f} before, {self.after:.4f} after (p = {self.p:.2f})"
-        return f"On {self.queries} held-out queries: {figures}."
+        return f"On {self.queries} held out: {figures}."
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Fitting a linear model to a teacher's scores and to labels, and putting it into service."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from es_rerank.errors import Problem
 from es_rerank.learning.cases import Case, Contest
+from es_rerank.pipeline.model_files import M, ModelFile
 from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.presets import DEFAULT
 from es_rerank.pipeline.stages.learned import Feature, Learned, LinearModel
-from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
-from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, Maxsim
+from es_rerank.pipeline.stages.pairwise import TermFeedback
+from es_rerank.pipeline.stages.pointwise import Bm25
 from es_rerank.pipeline.stages.stage import stage_parts
 from es_rerank.protocol.ubi import now
 from es_rerank.ranking.arrays import Floats
@@ -22,10 +23,7 @@ from es_rerank.ranking.learning import Example, fit, labelled, pseudo_labelled
 ALPHA = 0.7
 
 # Those of `default`, which weights of 1 give back exactly, and then two that read the words.
-FEATURES: tuple[Feature, ...] = (
-    *(Engine(weight=0.25), Cosine(weight=0.4), Maxsim(weight=0.35, share=0.4)),
-    *(Feedback(), Smooth(), Bm25(weight=0.1), TermFeedback(weight=0.1)),
-)
+FEATURES: tuple[Feature, ...] = (*DEFAULT, Bm25(weight=0.1), TermFeedback(weight=0.1))
 
 Scorer = Callable[[Case], Floats]
 
@@ -64,23 +62,14 @@ def retrain(
     With no file yet, it must beat the teacher. With no labels, the teacher is the judge, and the
     first model has nothing to beat.
     """
-    try:
-        incumbent = LinearModel.read(path) if path.exists() else None
-    except ValueError as error:
-        raise Problem(f"It will not replace what it cannot read: {error}") from None
+    incumbent = incumbent_in(path, LinearModel)
     training, held_out = ([c for c in cases if c.is_held_out == side] for side in (False, True))
     has_labels = any(case.is_judged for case in cases)
     held_out = [_taught(case, teacher) if not has_labels else case for case in held_out]
     if not (training and (held_out := [case for case in held_out if case.is_judged])):
         raise Problem("There are too few queries to hold a third of them out.")
     weights = fit(*examples(training, teacher), alpha).round(6).tolist()
-    model = LinearModel(
-        format=1,
-        version=incumbent.version + 1 if incumbent else 1,
-        trained_at=now().isoformat(),
-        stages=FEATURES,
-        weights=tuple(weights),
-    )
+    model = LinearModel(**next_version(incumbent), stages=FEATURES, weights=tuple(weights))
 
     def qualities(score: Scorer) -> list[float]:
         return [case.quality(best_first(score(case)).tolist()) for case in held_out]
@@ -88,7 +77,7 @@ def retrain(
     rival = (lambda case: incumbent.scores(case.window)) if incumbent else scorer_of(teacher)
     contest = Contest.of(qualities(rival), qualities(lambda case: model.scores(case.window)))
     if is_swapped := contest.is_won or not (has_labels or incumbent):
-        _save(path, model)
+        model.save(path)
     return model, contest, is_swapped
 
 
@@ -98,9 +87,13 @@ def _taught(case: Case, teacher: Pipeline) -> Case:
     return case._replace(grades={case.ids[at]: 10 - rank for rank, at in enumerate(best)})
 
 
-def _save(path: Path, model: LinearModel) -> None:
-    """Each version is also kept under its number. A proxy never sees half a file."""
-    data, draft = msgspec.json.format(msgspec.json.encode(model)), Path(f"{path}.{os.getpid()}")
-    path.with_suffix(f".v{model.version}{path.suffix}").write_bytes(data)
-    draft.write_bytes(data)
-    draft.replace(path)
+def incumbent_in(path: Path, kind: type[M]) -> M | None:
+    try:
+        return kind.read(path) if path.exists() else None
+    except ValueError as error:
+        raise Problem(f"It will not replace what it cannot read: {error}") from None
+
+
+def next_version(incumbent: ModelFile | None) -> dict[str, Any]:
+    version = incumbent.version + 1 if incumbent else 1
+    return {"format": 1, "version": version, "trained_at": now().isoformat()}

@@ -76,7 +76,8 @@ def _is_clear_gain(before: list[float], after: list[float]) -> bool:
 
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_inline(each)}' for key, each in value.items())} }}"
+        given = (f"{key} = {_inline(each)}" for key, each in value.items() if each is not None)
+        return f"{{ {', '.join(given)} }}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_inline, value))}]"
     return msgspec.json.encode(value).decode()

@@ -71,6 +71,12 @@ class GpuRuntime:
         return [output[: len(text.ids)] for output, text in zip(padded, texts, strict=True)]
 
 
+def torch_device(device: str) -> str:
+    import torch
+
+    return device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def quickest(name: str, on_cpu: Runtime, device: str) -> Runtime | GpuRuntime:
     """The model on `device`. With "auto", that is a GPU if one works, and else the CPU."""
     if device == "cpu":

@@ -29,6 +29,9 @@ class Model(ABC):
 
 
 class Embedder(Model):
+    queue = "documents"
+    """The name of its work in logs and metrics."""
+
     def __init__(self, identity: object, max_chars: int) -> None:
         """`identity` is all that decides a text's vectors, and `max_chars` is how much it reads."""
         self._key_prefix = hashlib.sha256(msgspec.json.encode(identity)).digest()
@@ -42,7 +45,8 @@ class Embedder(Model):
     def embed_queries(self, texts: Sequence[str]) -> list[TextVectors]: ...
 
     @abstractmethod
-    def embed_documents(self, texts: Sequence[str]) -> list[TextVectors]: ...
+    def embed_documents(self, texts: Sequence[str]) -> Sequence[TextVectors | None]:
+        """None for one that cannot be had at present."""
 
     def sif_cosines(self, query: str, documents: Sequence[str], a: float) -> Floats:
         """From the model's word vectors alone, without running it."""

@@ -8,9 +8,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from es_rerank.models import kinds
 from es_rerank.models.kinds import CrossEncoder, Embedder
+from es_rerank.models.picture_encoder import PictureEncoder
 
-Model = TypeVar("Model", Embedder, CrossEncoder)
+Model = TypeVar("Model", bound=kinds.Model)
 
 RETRY_SECONDS = 300
 REMOTE_RETRY_SECONDS = 1
@@ -69,3 +71,4 @@ class Readers(Generic[Model]):
 class Shelf:
     embedders: Readers[Embedder]
     cross_encoders: Readers[CrossEncoder]
+    pictures: Slot[PictureEncoder]

@@ -28,8 +28,8 @@ class Work(Generic[Item, T]):
     """What a Batcher does, and how much of it at once."""
 
     name: str
-    compute: Callable[[Sequence[Item]], Sequence[T]]
-    """Runs on a thread."""
+    compute: Callable[[Sequence[Item]], Sequence[T | None]]
+    """Runs on a thread. None is for an item that cannot be done at present."""
     tokens_of: Callable[[Item], int]
     remember: Callable[[Item, T], None]
     """Gets each result, also one that came too late for its search."""
@@ -89,7 +89,7 @@ class Batcher(Generic[Item, T]):
         self._leftover_tokens = 0
         self._wanted: dict[Item, list[Ticket[Item, T]]] = {}
         self._running: set[Item] = set()
-        self._batches: set[asyncio.Future[Sequence[T]]] = set()
+        self._batches: set[asyncio.Future[Sequence[T | None]]] = set()
         self._depth = 0
         self._wake_up: asyncio.TimerHandle | None = None
         self._is_closed = False
@@ -165,13 +165,13 @@ class Batcher(Generic[Item, T]):
                     yield item
                     break
 
-    def _compute(self, batch: list[Item]) -> Sequence[T]:
+    def _compute(self, batch: list[Item]) -> Sequence[T | None]:
         start = time.perf_counter()
         results = self._work.compute(batch)
         metrics.model_seconds(self._work.name, "running").observe(time.perf_counter() - start)
         return results
 
-    def _finish(self, batch: list[Item], future: asyncio.Future[Sequence[T]]) -> None:
+    def _finish(self, batch: list[Item], future: asyncio.Future[Sequence[T | None]]) -> None:
         self._batches.remove(future)
         self._running.difference_update(batch)
         if error := future.exception():
@@ -180,7 +180,8 @@ class Batcher(Generic[Item, T]):
         else:
             self.breaker.succeeded()
             for item, result in zip(batch, future.result(), strict=True):
-                self._work.remember(item, result)
+                if result is not None:
+                    self._work.remember(item, result)
                 for ticket in self._wanted.pop(item, ()):
                     ticket.settle(item, result)
         self._dispatch()

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from es_rerank.errors import Problem
 from es_rerank.models.kinds import CrossEncoder, Embedder
@@ -14,6 +15,8 @@ from es_rerank.pipeline.stages import Need
 from es_rerank.pipeline.supplies import Budget, DocumentSupply, PairSupply, QuerySupply
 from es_rerank.protocol.outcome import degraded, skipped
 from es_rerank.storage.vectors import VectorStore
+
+T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 
@@ -32,18 +35,20 @@ class Models:
 
     async def load(self, pipeline: Pipeline, *, needs_servers: bool = True) -> None:
         """Now, instead of at first use. Raises Problem for one that cannot be loaded."""
-        slots: list[Slot[Embedder] | Slot[CrossEncoder]] = []
+        slots: list[Slot[Any]] = []
         if pipeline.needs & (Need.VECTORS | Need.EMBEDDER):
             slots.append(self.shelf.embedders.main)
         if Need.CROSS_ENCODER in pipeline.needs:
             slots.append(self.shelf.cross_encoders.main)
+        if pipeline.needs_picture_model:
+            slots.append(self.shelf.pictures)
         for slot in slots:
             try:
                 await slot.loaded()
             except Problem as problem:
                 if needs_servers or not slot.is_remote:
                     raise
-                _warn_once(str(problem))
+                warn_once(str(problem))
 
     def queries(self, embedder: Embedder) -> QuerySupply:
         self._busy_until = time.monotonic() + _QUIET_SECONDS
@@ -77,19 +82,26 @@ async def reader(
     readers: Readers[Model], query: str, texts: Sequence[str], seconds: float
 ) -> Model:
     """The model that can read this search. Raises KeepEngineOrder if there is none in time."""
-    try:
-        async with asyncio.timeout(seconds):
-            model = await readers.reader_of(query, texts)
-    except TimeoutError:
-        raise degraded("model_loading") from None
-    except Problem as problem:
-        _warn_once(str(problem))
-        raise degraded("model_unavailable") from problem
-    if model is None:
+    if (model := await _in_time(readers.reader_of(query, texts), seconds)) is None:
         raise skipped("unsupported_language")
     return model
 
 
+async def loaded_in_time(slot: Slot[Model], seconds: float) -> Model:
+    return await _in_time(slot.loaded(), seconds)
+
+
+async def _in_time(loading: Awaitable[T], seconds: float) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await loading
+    except TimeoutError:
+        raise degraded("model_loading") from None
+    except Problem as problem:
+        warn_once(str(problem))
+        raise degraded("model_unavailable") from problem
+
+
 @lru_cache(maxsize=16)
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     log.warning("%s", message)

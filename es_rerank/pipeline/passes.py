@@ -32,12 +32,13 @@ class Result(msgspec.Struct, frozen=True):
     """With all that the models gave, for tuning and training."""
     why_cold: str = "cold_documents"
     why_unscored: str | None = None
+    why_no_pictures: str | None = None
     fallback: KeepEngineOrder | None = None
     """Why the hits were ranked by their words instead."""
 
     @property
     def is_complete(self) -> bool:
-        return not (self.cold or self.unscored or self.fallback)
+        return not (self.cold or self.unscored or self.why_no_pictures or self.fallback)
 
     def outcome(self, pipeline: str, window: int, note: str | None = None) -> Outcome:
         applied = Outcome("applied", None, pipeline, self.choice, window, note=self.note or note)
@@ -48,7 +49,9 @@ class Result(msgspec.Struct, frozen=True):
             return replace(partly, reason=self.fallback.outcome.reason, fallback="lexical")
         if self.cold:
             return replace(partly, reason=self.why_cold, ranked=self.ranked)
-        return replace(partly, reason=self.why_unscored or "cross_encoder_deadline")
+        return replace(
+            partly, reason=self.why_no_pictures or self.why_unscored or "cross_encoder_deadline"
+        )
 
 
 def run_pass(pipeline: Pipeline, window: Window) -> Result:

@@ -8,6 +8,8 @@ import msgspec
 from es_rerank.pipeline.stages import AnyStage, Need, Stage
 from es_rerank.pipeline.stages.cascade import Logits, grounded
 from es_rerank.pipeline.stages.learned import Learned
+from es_rerank.pipeline.stages.listwise import Mmr
+from es_rerank.pipeline.stages.pictures import Pictures
 from es_rerank.pipeline.stages.pointwise import Cosine, Decay, IndexVectors
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.options import DeadlineMs, WindowSize
@@ -23,6 +25,8 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         msgspec.structs.force_setattr(self, "stages", grounded(self.stages))
         if len({s.field for s in self._all_stages if isinstance(s, IndexVectors)}) > 1:
             raise ValueError("a pipeline can use only one field of index_vectors")
+        if len(self._picture_fields) > 1:
+            raise ValueError("a pipeline can use only one field of pictures")
         if self.value_fields.vector and Need.TOKENS in self.needs:
             raise ValueError("maxsim needs the model's token vectors, which index_vectors replaces")
 
@@ -51,7 +55,21 @@ class Pipeline(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     def value_fields(self) -> ValueFields:
         dates = tuple({s.field: None for s in self._all_stages if isinstance(s, Decay)})
         vectors = (s.field for s in self._all_stages if isinstance(s, IndexVectors))
-        return ValueFields(dates, next(vectors, None))
+        return ValueFields(dates, next(vectors, None), tuple(self._picture_fields))
+
+    @cached_property
+    def picture_field(self) -> str | None:
+        return next(iter(self._picture_fields), None)
+
+    @cached_property
+    def needs_picture_model(self) -> bool:
+        """For the query. Otherwise it is needed only once a hit's picture is not a vector."""
+        return any(isinstance(stage, Pictures) and not stage.link for stage in self.stages)
+
+    @property
+    def _picture_fields(self) -> set[str]:
+        shown = {stage.field for stage in self.stages if isinstance(stage, Pictures)}
+        return shown | {s.pictures for s in self._all_stages if isinstance(s, Mmr) and s.pictures}
 
     @cached_property
     def embeds_documents(self) -> bool:

@@ -16,8 +16,8 @@ from es_rerank.ranking.terms import UNSPACED_RUN
 
 _POOLED = (Engine(weight=0.25), Cosine(weight=0.4))
 # MaxSim is the dearest stage, and seldom lifts a hit that both of the others put low.
-_POINTWISE = (*_POOLED, Maxsim(weight=0.35, share=0.4))
-_DEFAULT = (*_POINTWISE, Feedback(), Smooth())
+POINTWISE = (*_POOLED, Maxsim(weight=0.35, share=0.4))
+DEFAULT = (*POINTWISE, Feedback(), Smooth())
 # The cross-encoder comes before the feedback, which then learns from better hits.
 _CASCADE = (
     *_POOLED,
@@ -28,7 +28,7 @@ _CASCADE = (
     Smooth(),
 )
 _LEXICAL = (Engine(weight=0.7), Bm25(weight=0.3), TermFeedback())
-_VARIED = (*_DEFAULT, Mmr(lambda_="adaptive"))
+_VARIED = (*DEFAULT, Mmr(lambda_="adaptive"))
 
 _TIGHT_DEADLINE_SECONDS = 0.02
 _LONG_TEXT_CHARS = 4000
@@ -43,10 +43,10 @@ class Choice(Pipeline, frozen=True, kw_only=True):
 
 
 _STATISTICS = Choice(_LEXICAL, name="statistics")
-_PRUNED = Choice((*_POOLED, Prune(_DEFAULT, keep=200)), name="pruning")
-_CHUNKED = Choice(_POINTWISE, name="chunked")
+_PRUNED = Choice((*_POOLED, Prune(DEFAULT, keep=200)), name="pruning")
+_CHUNKED = Choice(POINTWISE, name="chunked")
 _MMR = Choice(_VARIED, name="mmr")
-_FUSION = Choice(_DEFAULT, name="fusion")
+_FUSION = Choice(DEFAULT, name="fusion")
 _COVERAGE = Choice((Engine(), Coverage()), name="coverage")
 
 
@@ -77,11 +77,11 @@ class Diverse(Pipeline, frozen=True):
 
 
 BUILT_IN = {
-    "default": Pipeline(_DEFAULT),
+    "default": Pipeline(DEFAULT),
     "best": Pipeline(_CASCADE, deadline_ms=2000),
     "diverse": Diverse(_VARIED),
     "lexical": Pipeline(_LEXICAL),
-    "auto": Auto(_DEFAULT),
+    "auto": Auto(DEFAULT),
     "off": Pipeline(()),
 }
 

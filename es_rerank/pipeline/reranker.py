@@ -10,15 +10,18 @@ import struct
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from es_rerank.errors import Problem
 from es_rerank.models.kinds import Embedder
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.batcher import Ticket
-from es_rerank.pipeline.models import Models, reader
+from es_rerank.pipeline.gallery import BLANK, with_pictures
+from es_rerank.pipeline.models import Models, reader, warn_once
 from es_rerank.pipeline.passes import Result, run_pass, with_index_vectors
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import BUILT_IN
@@ -115,6 +118,14 @@ class Reranker:
 
     async def _passes(self, job: Job, window: Window, clock: _Clock) -> AsyncIterator[Result]:
         pipeline, needs = job.pipeline, job.pipeline.needs
+        shortfalls: dict[str, str | None] = {}
+        if pipeline.picture_field:
+            window = replace(window, texts=[text or BLANK for text in window.texts])
+            shortfalls["why_no_pictures"] = "cold_pictures"
+
+        async def ranked(query: QueryText | None = None) -> Result:
+            return replace(await self._pass(pipeline, window, query), **shortfalls)
+
         window = await self._with_model(job, window, clock)
         if field := pipeline.value_fields.vector:
             window = await self._run(with_index_vectors, window, field)
@@ -122,23 +133,34 @@ class Reranker:
         documents = self.models.documents(supply) if supply else None
         if documents:
             window = await documents.stored(window, clock.left_for_essentials(_FIRST_STEP_SHARE))
-        yield (result := await self._pass(pipeline, window, job.query))
+        yield (result := await ranked(job.query))
 
         if documents and result.cold:
-            share = _FIRST_STEP_SHARE if Need.CROSS_ENCODER in needs else _WAITING_SHARE
-            window, has_failed = await documents.completed(window, clock.left(share))
-            result = await self._pass(pipeline, window)
-            why = "model_failed" if has_failed else "cold_documents"
-            if result.cold and result.ranked < 2:
+            is_first_step = Need.CROSS_ENCODER in needs or pipeline.picture_field
+            seconds = clock.left(_FIRST_STEP_SHARE if is_first_step else _WAITING_SHARE)
+            window, has_failed = await documents.completed(window, seconds)
+            shortfalls["why_cold"] = why = "model_failed" if has_failed else "cold_documents"
+            if (result := await ranked()).cold and result.ranked < 2:
                 raise degraded(why)
-            yield (result := replace(result, why_cold=why))
+            yield result
 
-        while result.unscored:
-            why_not = await self._score_pairs(window, result.unscored, clock)
-            rescored = await self._pass(pipeline, window)
-            yield (result := replace(rescored, why_cold=result.why_cold, why_unscored=why_not))
-            if why_not:
-                break
+        if field := pipeline.picture_field:
+            try:
+                left = partial(clock.left_for_essentials, _WAITING_SHARE)
+                needs_query = pipeline.needs_picture_model
+                window, is_whole = await with_pictures(
+                    self.models, window, field, needs_query, left
+                )
+                shortfalls["why_no_pictures"] = None if is_whole else "cold_pictures"
+                result = await ranked()
+            except (KeepEngineOrder, Problem) as error:
+                window, shortfalls["why_no_pictures"] = replace(window, pictures=None), _why(error)
+                result = await ranked()
+            yield result
+
+        while result.unscored and not shortfalls.get("why_unscored"):
+            shortfalls["why_unscored"] = await self._score_pairs(window, result.unscored, clock)
+            yield (result := await ranked())
 
     async def _with_model(self, job: Job, window: Window, clock: _Clock) -> Window:
         """The window with the embedder that can read it, and the query's vectors, as needed."""
@@ -202,9 +224,17 @@ class Reranker:
 
 
 def _checked_pass(pipeline: Pipeline, window: Window, query: QueryText | None) -> Result:
-    if query and pipeline.needs and not pipeline.value_fields.vector:
+    # Pictures and the index's vectors may well tell of what the text does not.
+    if query and pipeline.needs and not (pipeline.value_fields.vector or pipeline.picture_field):
         safeguards.check_hits(query, window.texts)
     return run_pass(pipeline, window)
+
+
+def _why(error: KeepEngineOrder | Problem) -> str | None:
+    if isinstance(error, KeepEngineOrder):
+        return error.outcome.reason
+    warn_once(str(error))
+    return degraded("pictures_unusable").outcome.reason
 
 
 def _content_key(job: Job, window: Window) -> Hashable | None:

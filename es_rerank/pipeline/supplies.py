@@ -71,8 +71,8 @@ class DocumentSupply:
         self._store = store
         self._recent = RecentVectors(budget.memory_bytes * _DOCUMENTS_SHARE)
         self._readers = ThreadPoolExecutor(2 * budget.threads, "store")
-        work = Work(
-            "documents",
+        work = Work[str, bytes](
+            embedder.queue,
             self._embed_and_store,
             _tokens,
             self._recent.put,
@@ -128,15 +128,15 @@ class DocumentSupply:
         found = self._store.get(keys)
         return {text: found[key] for text, key in zip(texts, keys, strict=True) if key in found}
 
-    def _embed_and_store(self, texts: Sequence[str]) -> list[bytes]:
+    def _embed_and_store(self, texts: Sequence[str]) -> list[bytes | None]:
         # Another worker, or `warm`, may have got there while these were waiting.
         keys = [self._embedder.key(text) for text in texts]
         found = self._store.get(keys)
         if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in found}:
-            made = [vectors.pack() for vectors in self._embedder.embed_documents([*new.values()])]
-            self._store.put(entries := list(zip(new, made, strict=True)))
+            made = zip(new, self._embedder.embed_documents([*new.values()]), strict=True)
+            self._store.put(entries := [(key, vectors.pack()) for key, vectors in made if vectors])
             found.update(entries)
-        return [found[key] for key in keys]
+        return [found.get(key) for key in keys]
 
 
 class PairSupply:

@@ -41,6 +41,10 @@ class Window(msgspec.Struct, frozen=True, dict=True):
     query_vectors: TextVectors | None = None
     packed: Sequence[bytes | None] | None = None
     pairs: PairScores = msgspec.field(default_factory=PairScores)
+    pictures: Floats | None = None
+    """(n, d) of unit length, with zeros for a hit that has none."""
+    picture_query: Floats | None = None
+    picture_model: str | None = None
     hits_above: int = 0
     """How many hits of the search are sure to stay above these."""
     has_fences: bool = True
@@ -59,6 +63,7 @@ class Window(msgspec.Struct, frozen=True, dict=True):
             engine_scores=self.engine_scores[positions],
             fields={name: [values[at] for at in chosen] for name, values in self.fields.items()},
             packed=self.packed and [self.packed[at] for at in chosen],
+            pictures=None if self.pictures is None else self.pictures[positions],
             hits_above=self.hits_above + hits_above,
         )
 

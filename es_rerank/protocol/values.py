@@ -33,7 +33,9 @@ class ValueFields:
     def merged(self, other: "ValueFields") -> "ValueFields":
         dates = tuple(dict.fromkeys((*self.dates, *other.dates)))
         vectors = list(dict.fromkeys(filter(None, (self.vector, other.vector))))
-        return ValueFields(dates, next(iter(vectors), None), tuple(vectors[1:]))
+        return ValueFields(
+            dates, next(iter(vectors), None), (*self.others, *other.others, *vectors[1:])
+        )
 
 
 def value_at(members: Document, path: str) -> Any:

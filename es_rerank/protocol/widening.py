@@ -72,7 +72,11 @@ def widen(
     changes: dict[str, Any] = {"from": 0, "size": max(window, search.start + search.size)}
     reads_source = _source_has(search, fields.paths if fields else None)
     wanted = [] if reads_source else list(fields.paths.values()) if fields else ["*"]
-    wanted += (*extra.dates, *extra.others)
+    wanted += extra.dates
+    # A picture can be large, so it is not asked for twice.
+    wanted += [
+        name for name in extra.others if fields is NO_TEXT or not _source_has(search, [name])
+    ]
     # Elasticsearch may leave vectors out of `_source`, and OpenSearch out of `fields`.
     if extra.vector and (is_elasticsearch or not _source_has(search, [extra.vector])):
         wanted.append(extra.vector)

@@ -216,7 +216,8 @@ class Reranking:
             if ranking := served.applied_to(identities, scores):
                 return ranking, served.outcome
 
-        safeguards.check_matched_fields(plan.query, response.main_texts())
+        if not request.pipeline.picture_field:
+            safeguards.check_matched_fields(plan.query, response.main_texts())
         job = plan.job or self.reranker.begin(
             request.pipeline, plan.query, request.deadline_seconds
         )

@@ -14,7 +14,6 @@ from es_rerank.protocol.response import Hit, Hits
 from es_rerank.proxy.messages import Call
 from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 
-_SCROLL_SIZE = 500
 _SCROLL_LIFE = "10m"
 
 
@@ -25,14 +24,14 @@ class _Page(msgspec.Struct):
 
 
 async def scroll(
-    upstream: Upstream, call: Call, index: str, search: dict[str, Any]
+    upstream: Upstream, call: Call, index: str, search: dict[str, Any], size: int = 500
 ) -> AsyncGenerator[tuple[int, list[Hit]]]:
     """The number of matches, with one page of them at a time. Raises Problem."""
 
     def request(method: str, path: str, query: str, body: dict[str, Any]) -> Call:
         return replace(call, method=method, path=path, query=query, body=msgspec.json.encode(body))
 
-    search = search | {"size": _SCROLL_SIZE, "sort": "_doc"}
+    search = search | {"size": size, "sort": "_doc"}
     path = index_path(index) + "/_search"
     page = await _read_page(
         upstream, request("POST", path, f"scroll={_SCROLL_LIFE}", search), index

@@ -43,7 +43,11 @@ async def run_tree(
     leaves = list(leaves_of(tree.root, is_elasticsearch))
     widenings = [
         widen(
-            _search(page, leaf, leaves), leaf.window, NO_TEXT, _fields(tree.root), is_elasticsearch
+            _search(page, leaf, leaves),
+            leaf.window,
+            NO_TEXT,
+            _fields(reranking, tree.root),
+            is_elasticsearch,
         )
         for leaf in leaves
     ]
@@ -79,8 +83,11 @@ def _search_of(page: Search, body: Body) -> Search:
     return msgspec.structs.replace(page, body=body, start=0, size=0)
 
 
-def _fields(root: Compound) -> ValueFields:
+def _fields(reranking: Reranking, root: Compound) -> ValueFields:
+    """Those that the retrievers name, and those that a pipeline of the settings may read."""
     texts = {each.field: None for each in root.walk() if isinstance(each, Reranker)}
+    for pipeline in reranking.settings.pipelines.values() if texts else ():
+        texts |= dict.fromkeys(pipeline.value_fields.dates)
     vectors = {each.field for each in root.walk() if isinstance(each, Diversify)}
     if len(vectors) > 1:
         raise skipped("retriever")

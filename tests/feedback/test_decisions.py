@@ -65,10 +65,8 @@ def test_false_alarms_are_rare_however_often_one_looks():
     for _ in range(200):
         # Users differ in how much they search and in how much they click.
         searches = chance.geometric(0.25, (2, 3000))
-        users = np.stack(
-            [chance.binomial(searches, chance.beta(1, 2, (2, 3000))), searches], axis=2
-        )
-        looks = (difference(*users[:, :seen].astype(float), 0.05) for seen in range(30, 3000, 60))
+        rates = chance.binomial(searches, chance.beta(1, 2, (2, 3000))) / searches
+        looks = (difference(*rates[:, :seen], 0.05) for seen in range(30, 3000, 60))
         alarms += any(look.is_above(0) or look.is_below(0) for look in looks)
     assert alarms <= 10
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import uuid
 
 import pytest
@@ -120,4 +121,5 @@ def test_it_measures_the_order_that_is_served(proxy, library, search):
 def test_an_invalid_evaluation_gets_the_engines_error(engine, proxy, library, change):
     body = evaluation(library, {"dcg": {}}, {"request": {"query": QUERY}}) | change
     ours, theirs = (each.send("POST", f"/{library}/_rank_eval", body) for each in (proxy, engine))
-    assert ours.untimed == theirs.untimed
+    # A message says where in the body the fault is, which the proxy's searches have moved.
+    assert re.sub(rb"\[\d+:\d+\]", b"", ours.data) == re.sub(rb"\[\d+:\d+\]", b"", theirs.data)

@@ -49,6 +49,7 @@ def rank(store, embedder, texts, pipeline="default", seconds=60, scores=None, ga
         shelf = Shelf(
             Readers(Slot(lambda: embedder), multilingual),
             Readers(Slot(loaders.get("cross", unavailable)), None),
+            Slot(unavailable),
         )
         reranker = Reranker(Models(shelf, store, Budget(1)))
         falling = np.linspace(2, 1, len(texts)) if scores is None else np.array(scores)

@@ -39,7 +39,7 @@ def run(cache, *arguments, **variables):
     )
 
 
-def eventually(check, seconds=120):
+def eventually(check, seconds=45):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "waited in vain"

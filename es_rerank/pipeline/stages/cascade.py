@@ -8,6 +8,7 @@ import numpy as np
 from es_rerank.pipeline.stages.learned import Learned
 from es_rerank.pipeline.stages.listwise import AnyListwise
 from es_rerank.pipeline.stages.pairwise import AnyPairwise, Rrf, Vote
+from es_rerank.pipeline.stages.pictures import Pictures
 from es_rerank.pipeline.stages.pointwise import AnySignal, Engine, Signal
 from es_rerank.pipeline.stages.stage import Count, Need, Stage, Weight, run_stages
 from es_rerank.pipeline.window import Window
@@ -69,7 +70,7 @@ class Prune(Stage, frozen=True):
         return result
 
 
-AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune | Learned
+AnyStage = AnySignal | AnyPairwise | AnyListwise | CrossEncoder | Prune | Learned | Pictures
 
 
 def grounded(stages: tuple[AnyStage, ...]) -> tuple[AnyStage, ...]:

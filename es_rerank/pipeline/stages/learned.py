@@ -1,13 +1,11 @@
 """A stage whose weights were fitted by `es-rerank train`, and the file that holds them."""
 
-import logging
-import time
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
+from es_rerank.pipeline.model_files import ModelFile
 from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
 from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, Maxsim
 from es_rerank.pipeline.stages.stage import Need, Stage, stage_parts
@@ -16,15 +14,8 @@ from es_rerank.ranking.arrays import Floats
 
 Feature = Engine | Cosine | Maxsim | Bm25 | Feedback | TermFeedback | Smooth
 
-_CHECK_SECONDS = 1.0
 
-log = logging.getLogger(__name__)
-
-
-class LinearModel(msgspec.Struct, frozen=True, kw_only=True):
-    format: Literal[1]
-    version: int
-    trained_at: str
+class LinearModel(ModelFile, frozen=True, kw_only=True):
     stages: Annotated[tuple[Feature, ...], msgspec.Meta(min_length=1)]
     weights: tuple[Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)], ...]
     """One for each stage's part in the score."""
@@ -33,42 +24,8 @@ class LinearModel(msgspec.Struct, frozen=True, kw_only=True):
         if len(self.weights) != len(self.stages):
             raise ValueError("there must be one weight for each stage")
 
-    @classmethod
-    def read(cls, path: Path) -> "LinearModel":
-        """Raises ValueError with a message that names the file."""
-        try:
-            return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=cls)
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise ValueError(f"cannot read the model {path}: {error}") from None
-
     def scores(self, window: Window) -> Floats:
         return np.asarray(stage_parts(self.stages, window) @ np.array(self.weights))
-
-
-class _Watched:
-    """A model's file. While it is unreadable, the last good model serves."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._model = path, LinearModel.read(path)
-        self._next_check, self._complaint = 0.0, ""
-
-    def current(self) -> LinearModel:
-        if time.monotonic() > self._next_check:
-            self._next_check = time.monotonic() + _CHECK_SECONDS
-            try:
-                newest, self._complaint = LinearModel.read(self._path), ""
-            except ValueError as error:
-                newest = self._model
-                if self._complaint != (complaint := str(error)):
-                    log.error("Version %d goes on serving: %s", newest.version, complaint)
-                    self._complaint = complaint
-            if newest != self._model:
-                log.info("Version %d of %s is now serving.", newest.version, self._path)
-                self._model = newest
-        return self._model
-
-
-_watched: dict[str, _Watched] = {}
 
 
 class Learned(Stage, frozen=True):
@@ -79,9 +36,7 @@ class Learned(Stage, frozen=True):
         self.model()
 
     def model(self) -> LinearModel:
-        if self.file not in _watched:
-            _watched[self.file] = _Watched(Path(self.file).expanduser())
-        return _watched[self.file].current()
+        return LinearModel.serving(self.file)
 
     def apply(self, window: Window, scores: Floats) -> Floats:
         return scores + self.model().scores(window)

@@ -7,6 +7,7 @@ import numpy as np
 
 from es_rerank.pipeline.stages.stage import Count, Share, Stage
 from es_rerank.pipeline.window import Window
+from es_rerank.protocol.values import FieldName
 from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.clusters import sample_topics
 from es_rerank.ranking.coverage import cover
@@ -33,12 +34,18 @@ class _Selection(Stage, frozen=True, kw_only=True):
 
 class Mmr(_Selection, frozen=True):
     lambda_: Share | Literal["adaptive"] = msgspec.field(name="lambda", default=0.7)
+    pictures: FieldName | None = None
+    """With this field, hits are alike if their pictures are."""
 
     def pick(self, window: Window, scores: Floats, picks: int) -> Indices:
-        fixed = self.lambda_
-        lambda_ = adaptive_lambda(scores, window.vectors) if fixed == "adaptive" else fixed
+        fixed, vectors = self.lambda_, window.vectors
+        if self.pictures and window.pictures is not None:
+            # Hits without a picture are compared by their text, so that they gain nothing by it.
+            lacks_one = ~window.pictures.any(axis=1, keepdims=True)
+            vectors = np.hstack([window.pictures, vectors * lacks_one])
+        lambda_ = adaptive_lambda(scores, vectors) if fixed == "adaptive" else fixed
         # Relevance is put on the scale of a cosine, so that lambda weighs like against like.
-        return mmr(min_max(scores), window.vectors, lambda_, picks)
+        return mmr(min_max(scores), vectors, lambda_, picks)
 
 
 class Clusters(_Selection, frozen=True):

@@ -22,6 +22,8 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Damping = Annotated[float, msgspec.Meta(ge=0, le=0.95)]
 Positive = Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
+# A caller has no business with the paths on this machine.
+_FILES = ("file", "link")
 
 
 class Need(Flag):
@@ -56,6 +58,7 @@ class Stage(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag=_snake_
         described = [
             ", ".join(map(Stage.describe, value)) if isinstance(value, tuple) else f"{key}={value}"
             for key, value in settings
+            if value is not None and key not in _FILES
         ]
         return f"{self.__struct_config__.tag}({', '.join(described)})"
 

@@ -69,7 +69,10 @@ def test_it_charts_traffic_and_steers_an_experiment(
         log_events = true
         events_prefix = "{events_prefix}"
         admin_token = "sesame"
-        experiments.trial = {{ type = "rollout", pipelines = ["same", "reverse"], steps = [0.5, 0.8, 1] }}
+        [experiments.trial]
+        type = "rollout"
+        pipelines = ["same", "reverse"]
+        steps = [0.5, 0.8, 1]
     """
     with serving(engine.url, warm_cache(), config) as proxy:
         page.goto(f"{proxy.url}/_rerank/console")

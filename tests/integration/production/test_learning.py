@@ -13,7 +13,7 @@ from tests.support.visitors import visit
 QUERIES = [" ".join(pair) for pair in itertools.product(corpus.QUALITIES, corpus.SUBJECTS)][::2]
 POOR = """
 [pipelines.poor]
-stages = [{ type = "engine", weight = -0.2 }, { type = "bm25", weight = 0 }, { type = "cosine", weight = 0.01 }]
+stages = [{ type = "engine", weight = -0.2 }, { type = "bm25", weight = 0 }]
 """
 
 
@@ -38,7 +38,7 @@ def test_tune_writes_settings_that_serve_and_do_better(
 ):
     output = tmp_path / "tuned.toml"
     told = command("tune", tmp_path / "judged.csv", "--pipeline", "poor", "--output", output)
-    assert "held-out queries" in told.stdout and "the new values" in told.stdout, told.stderr
+    assert "held out" in told.stdout and "the new values" in told.stdout, told.stderr
     with serving(engine.url, warm_cache(), "deadline_ms = 60000\n" + output.read_text()) as proxy:
         best = proxy.search(library, {"query": {"match": {"body": "quiet gardens"}}})
         assert best.outcome.startswith("applied; pipeline=tuned")
