@@ -45,6 +45,14 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 60
+          livenessProbe:
+            exec:
+              command:
+                - python
+                - -c
+                - import urllib.request; urllib.request.urlopen('http://127.0.0.1:9280/_rerank/live')
+            periodSeconds: 20
+            timeoutSeconds: 5
           resources:
             requests:
               cpu: "2"

@@ -37,10 +37,13 @@ def experiment(engine, warm_cache, events_prefix):
 
 
 def trial(proxy, action=None):
-    order = action and {"name": "trial", "action": action}
-    return proxy.send("POST" if action else "GET", "/_rerank/experiments", order, ADMIN).json[
-        "experiments"
-    ][0]
+    """The proxy's indices take a moment to open."""
+    ask = (
+        "POST" if action else "GET",
+        "/_rerank/experiments",
+        action and {"name": "trial", "action": action},
+    )
+    return eventually(lambda: proxy.send(*ask, ADMIN).json.get("experiments"), 10)[0]
 
 
 def outcomes(proxy, index, users=40):
