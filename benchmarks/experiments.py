@@ -142,9 +142,9 @@ def a_a(cases: list[Case]) -> None:
 
 
 def tuner(cases: list[Case], start: float, seed: int) -> list[float]:
-    """The values that it went through. Users want exactly the first five hits of PLANTED."""
+    """The values that it went through. Users want the hits that PLANTED puts second to fifth."""
     varied = Pipeline((*BUILT_IN["default"].stages, Mmr()))
-    tune = Tune("varied", "mmr.lambda", start, (0.1, 1), 0.1, metric="session_depth")
+    tune = Tune("varied", "mmr.lambda", start, (0.1, 1), 0.1)
 
     @cache
     def shown(number: int, value: float) -> list[str]:
@@ -152,12 +152,12 @@ def tuner(cases: list[Case], start: float, seed: int) -> list[float]:
 
     def page(number: int, variant: Variant) -> Page:
         return [
-            (hit, float(hit in shown(number, PLANTED)[:5])) for hit in shown(number, variant.value)
+            (hit, float(hit in shown(number, PLANTED)[1:5])) for hit in shown(number, variant.value)
         ]
 
     chance, state, phases, values = random.Random(seed), State(), Phases(), [start]
-    for day in range(1, 61):
-        for user in islice(arrivals(chance), 3000):
+    for day in range(1, 31):
+        for user in islice(arrivals(chance), 20_000):
             phases.add(
                 [impression(tune, state, user, partial(page, chance.randrange(len(cases))), chance)]
             )
@@ -179,14 +179,14 @@ async def main() -> None:
             Settings(upstream=url), task, Labels(task.grades), Source(index), BUILT_IN["default"]
         )
     a_a(cases)
-    for start, seed in ((0.2, 0), (0.2, 1), (1.0, 2), (1.0, 3)):
+    for start, seed in ((0.2, 0), (1.0, 1)):
         values = tuner(cases, start, seed)
         moves = [
             f"{new:g} on day {day}"
             for day, (old, new) in enumerate(pairwise(values), 1)
             if new != old
         ]
-        print(f"The tuner, from {start:g}, over 60 days: {', '.join(moves)}")
+        print(f"The tuner, from {start:g}, over 30 days: {', '.join(moves)}")
 
 
 if __name__ == "__main__":
