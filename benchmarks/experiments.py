@@ -49,7 +49,7 @@ pipelines.worse.stages = [{ type = "engine" }, { type = "coverage" }]
 """
 SEARCHES_PER_LOOK, MOST_LOOKS = 1000, 12
 A_A_RUNS, A_A_LOOKS, A_A_SEARCHES_PER_LOOK = 200, 20, 400
-PLANTED = 0.6
+PLANTED, TUNER_SEARCHES_A_DAY = 0.6, 100_000
 
 
 def relevance(grades: Mapping[str, float], ids: Sequence[str]) -> Page:
@@ -157,7 +157,7 @@ def tuner(cases: list[Case], start: float, seed: int) -> list[float]:
 
     chance, state, phases, values = random.Random(seed), State(), Phases(), [start]
     for day in range(1, 31):
-        for user in islice(arrivals(chance), 20_000):
+        for user in islice(arrivals(chance), TUNER_SEARCHES_A_DAY):
             phases.add(
                 [impression(tune, state, user, partial(page, chance.randrange(len(cases))), chance)]
             )

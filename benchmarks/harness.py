@@ -20,7 +20,7 @@ from typing import Any
 
 from es_rerank.demo.indexing import beir_mapping, create_index
 from es_rerank.demo.node import install_opensearch, running_node
-from es_rerank.proxy.upstream import Upstream
+from es_rerank.engine.upstream import Upstream
 from es_rerank.settings import Settings
 
 COMMAND = [sys.executable, "-m", "es_rerank"]

@@ -21,13 +21,13 @@ from typing import Any
 
 from benchmarks import harness
 from es_rerank.demo.indexing import beir_mapping, create_index
+from es_rerank.engine.upstream import Upstream
 from es_rerank.evaluation.metrics import ndcg
 from es_rerank.evaluation.task import Task, read_task
 from es_rerank.learning.tuning import as_toml
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import POINTWISE
 from es_rerank.pipeline.stages.pictures import Pictures
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import Settings
 
 SEEDS = (0, 1, 2)

@@ -20,9 +20,9 @@ from tokenizers import Tokenizer
 from benchmarks import harness
 from benchmarks.harness import Answer, Client, matching
 from es_rerank.demo.indexing import beir_mapping, create_index
+from es_rerank.engine.upstream import Upstream
 from es_rerank.models.embedder import LocalEmbedder
 from es_rerank.models.preparation import TOKENIZER, prepare
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.ranking.vectors import TextVectors, passages_of
 from es_rerank.resources import open_store
 from es_rerank.settings import Settings

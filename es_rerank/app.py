@@ -15,30 +15,30 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from es_rerank import metrics
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.lending import CertificateIsAUser
+from es_rerank.engine.messages import Call, Headers
+from es_rerank.engine.upstream import MAX_HEADER_BYTES, Upstream
 from es_rerank.errors import Problem
 from es_rerank.pipeline.reranker import Reranker
 from es_rerank.protocol.errors import HttpError
-from es_rerank.proxy.catalogue import FieldCatalogue
 from es_rerank.proxy.cohere import CohereEndpoint
 from es_rerank.proxy.console import Console
 from es_rerank.proxy.events import EventsEndpoint
-from es_rerank.proxy.journal import Journal
-from es_rerank.proxy.lending import CertificateIsAUser
-from es_rerank.proxy.messages import Call, Headers
 from es_rerank.proxy.own import OwnEndpoints
-from es_rerank.proxy.records import Records
-from es_rerank.proxy.reranking import Reranking
 from es_rerank.proxy.server import Proxy
-from es_rerank.proxy.steering import Steering, runs_of
-from es_rerank.proxy.tls import listening_context, load_certificate
-from es_rerank.proxy.upstream import MAX_HEADER_BYTES, Upstream
-from es_rerank.proxy.visits import Visits
 from es_rerank.proxy.writes import WriteFollower
 from es_rerank.resources import open_ledger, open_reranker
+from es_rerank.searching.reranking import Reranking
 from es_rerank.settings import Settings
 from es_rerank.storage.ledger import LedgerClerk
 from es_rerank.storage.orders import PageOrders
 from es_rerank.storage.spool import Spool
+from es_rerank.tls import listening_context, load_certificate
+from es_rerank.tracking.journal import Journal
+from es_rerank.tracking.records import Records
+from es_rerank.tracking.steering import Steering, runs_of
+from es_rerank.tracking.visits import Visits
 
 FINISH_SECONDS = 25
 """For requests that are under way at a stop. Kubernetes allows 30 in all by default."""

@@ -13,6 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from es_rerank.app import for_one_command, serving
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.lending import LendingGuard
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.errors import Problem
 from es_rerank.models.shelf import Slot
 from es_rerank.pipeline.models import Models
@@ -24,13 +28,9 @@ from es_rerank.protocol.options import MAX_DEADLINE_MS
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.response import HitsAnswer
 from es_rerank.protocol.search import is_system_index
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.lending import LendingGuard
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.tls import listening_context
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.resources import open_models, open_store
 from es_rerank.settings import Settings
+from es_rerank.tls import listening_context
 
 _SAMPLE = 100
 _MAX_INDICES = 5

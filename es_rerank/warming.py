@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.messages import Call
+from es_rerank.engine.scrolling import scroll
+from es_rerank.engine.upstream import Upstream, command_headers
 from es_rerank.pipeline.filling import Tally, fill
 from es_rerank.pipeline.gallery import fill_pictures
 from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.values import value_at
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.scrolling import scroll
-from es_rerank.proxy.upstream import Upstream, command_headers
 from es_rerank.resources import open_models
 from es_rerank.settings import Settings
 

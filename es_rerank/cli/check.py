@@ -27,7 +27,7 @@ def check(
     async def command() -> None:
         settings, failures = load_settings(config, os.environ, upstream=upstream), 0
         # The findings say what these would.
-        for name in ("breaker", "pipeline", "proxy.nodes"):
+        for name in ("breaker", "pipeline", "engine.nodes"):
             logging.getLogger(f"es_rerank.{name}").setLevel(logging.ERROR)
         async with aclosing(checking.check(settings, index, api_key)) as findings:
             async for finding in findings:

@@ -21,8 +21,8 @@ from es_rerank.cli.running import PortOption, console, run
 from es_rerank.cli.warm import warm_with_progress
 from es_rerank.demo.corpus import docstrings
 from es_rerank.demo.indexing import create_index
+from es_rerank.engine.upstream import Upstream
 from es_rerank.mappings import mapping
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import load_settings
 
 INDEX = "docstrings"

@@ -21,14 +21,14 @@ from es_rerank.cli.running import (
     require_writable,
     run,
 )
+from es_rerank.engine.upstream import Upstream, command_headers
 from es_rerank.errors import Problem
 from es_rerank.feedback import report as reporting
 from es_rerank.feedback.experiments import State
 from es_rerank.feedback.report import ExperimentReport, Figure, Measure, PhaseReport
-from es_rerank.proxy.records import Records, of_run
-from es_rerank.proxy.steering import read_phases, runs_of
-from es_rerank.proxy.upstream import Upstream, command_headers
 from es_rerank.settings import load_settings
+from es_rerank.tracking.records import Records, of_run
+from es_rerank.tracking.steering import read_phases, runs_of
 
 _ROWS = {
     "ctr": ("CTR", ".1%"),

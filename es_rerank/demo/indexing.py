@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from es_rerank.engine.messages import Call, Headers
+from es_rerank.engine.upstream import Upstream
 from es_rerank.errors import Problem
 from es_rerank.mappings import mapping
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.upstream import Upstream
 
 _BATCH = 1000
 

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from es_rerank.demo.indexing import beir_mapping, create_index
+from es_rerank.engine.messages import Call, Headers
+from es_rerank.engine.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.errors import Problem
 from es_rerank.evaluation.inputs import Run, read_corpus, read_run
 from es_rerank.evaluation.tables import read_text
 from es_rerank.evaluation.task import Task
 from es_rerank.protocol.documents import document_text
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.ranking.terms import UNSPACED_RUN
 from es_rerank.settings import Settings
 

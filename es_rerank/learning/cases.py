@@ -12,6 +12,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.errors import Problem
 from es_rerank.evaluation.inputs import Subtopics
 from es_rerank.evaluation.metrics import alpha_ndcg, ndcg
@@ -32,12 +35,9 @@ from es_rerank.protocol.response import WidenedResponse
 from es_rerank.protocol.search import read_search
 from es_rerank.protocol.values import value_at
 from es_rerank.protocol.widening import widen
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.records import Records
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings
+from es_rerank.tracking.records import Records
 
 DEPTH = 10
 HELD_OUT_SHARE = 1 / 3

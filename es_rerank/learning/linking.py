@@ -8,6 +8,10 @@ import numpy as np
 import xxhash
 from msgspec.structs import replace
 
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.messages import Call
+from es_rerank.engine.scrolling import scroll
+from es_rerank.engine.upstream import Upstream, command_headers
 from es_rerank.errors import Problem
 from es_rerank.learning.cases import HELD_OUT_SHARE, Contest
 from es_rerank.learning.training import incumbent_in, next_version
@@ -19,10 +23,6 @@ from es_rerank.pipeline.stages.pictures import Link, Pictures
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.documents import document_texts
 from es_rerank.protocol.values import value_at
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.scrolling import scroll
-from es_rerank.proxy.upstream import Upstream, command_headers
 from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.contrastive import fit_link, partner_ranks
 from es_rerank.resources import open_models

@@ -5,9 +5,9 @@ They send a media type that OpenSearch refuses, and demand a header that it does
 
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call, Headers
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.media import unversioned
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.upstream import Upstream
 
 
 async def bridged(call: Call, upstream: Upstream, response_headers: Headers) -> Call:

@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from es_rerank.engine.messages import Headers
 from es_rerank.errors import Problem
 from es_rerank.models.kinds import CHARS_PER_TOKEN
 from es_rerank.pipeline.pipelines import Pipeline
@@ -17,13 +18,12 @@ from es_rerank.protocol.limits import MAX_QUERY_LENGTH
 from es_rerank.protocol.media import inflated
 from es_rerank.protocol.options import MAX_DEADLINE_MS, MAX_WINDOW, read_options
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
-from es_rerank.proxy.answers import announce, json_response
 from es_rerank.proxy.guards import refuse_other_sites, require_token
-from es_rerank.proxy.messages import Headers
-from es_rerank.proxy.reranking import Reranking, never_fatal
 from es_rerank.proxy.streaming import take_whole_body
 from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.fusion import sigmoid
+from es_rerank.searching.answers import announce, json_response
+from es_rerank.searching.reranking import Reranking, never_fatal
 
 # These texts are often new, and their caller has no other order to show meanwhile.
 DEADLINE_MS = 20_000

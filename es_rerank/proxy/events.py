@@ -4,19 +4,19 @@ import msgspec
 from aiohttp import web
 
 from es_rerank import metrics
+from es_rerank.engine.messages import Headers
 from es_rerank.feedback.impressions import CONVERSIONS
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.limits import LimitExceeded
 from es_rerank.protocol.media import inflated
 from es_rerank.protocol.outcome import KeepEngineOrder
 from es_rerank.protocol.ubi import MAX_EVENT_BYTES, Event, read_events
-from es_rerank.proxy.answers import json_response
 from es_rerank.proxy.guards import refuse_other_sites
-from es_rerank.proxy.journal import Journal
-from es_rerank.proxy.messages import Headers
 from es_rerank.proxy.streaming import take_whole_body
+from es_rerank.searching.answers import json_response
 from es_rerank.settings import Settings
 from es_rerank.storage.spool import Record
+from es_rerank.tracking.journal import Journal
 
 
 class EventsEndpoint:

@@ -9,8 +9,8 @@ from aiohttp import web
 from es_rerank import metrics
 from es_rerank.errors import Problem
 from es_rerank.protocol.errors import HttpError, bad_request
-from es_rerank.proxy.answers import json_response
 from es_rerank.proxy.guards import require_token
+from es_rerank.searching.answers import json_response
 from es_rerank.settings import Settings
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]

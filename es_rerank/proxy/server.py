@@ -9,25 +9,25 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from es_rerank import metrics
+from es_rerank.engine.messages import Call, Headers, end_to_end
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.limits import LimitExceeded
 from es_rerank.protocol.options import OPTION_HEADERS
 from es_rerank.protocol.outcome import Outcome
 from es_rerank.protocol.paths import SEARCHES, Endpoint, is_read, route
 from es_rerank.protocol.sniffing import advertise
-from es_rerank.proxy.answers import Answer, Forward, Rewritten, announce, json_response
-from es_rerank.proxy.batch import Batch
 from es_rerank.proxy.bridge import bridged
-from es_rerank.proxy.messages import Call, Headers, end_to_end
-from es_rerank.proxy.msearch import MsearchEndpoint
 from es_rerank.proxy.own import OwnEndpoints
-from es_rerank.proxy.rank_eval import RankEvalEndpoint
-from es_rerank.proxy.reranking import Reranking
-from es_rerank.proxy.search import SearchEndpoint
 from es_rerank.proxy.streaming import SMALL_BODY_BYTES, relay, take_body, take_whole_body
-from es_rerank.proxy.upstream import Upstream
-from es_rerank.proxy.visits import Visits
 from es_rerank.proxy.writes import MAX_RECEIPT_BYTES, WriteFollower
+from es_rerank.searching.answers import Answer, Forward, Rewritten, announce, json_response
+from es_rerank.searching.batch import Batch
+from es_rerank.searching.msearch import MsearchEndpoint
+from es_rerank.searching.rank_eval import RankEvalEndpoint
+from es_rerank.searching.reranking import Reranking
+from es_rerank.searching.search import SearchEndpoint
+from es_rerank.tracking.visits import Visits
 
 _NOT_FORWARDED = {"host", "expect", *map(str.lower, OPTION_HEADERS)}
 _NEVER_RERANKED = {

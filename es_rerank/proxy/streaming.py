@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 import aiohttp
 from aiohttp import web
 
+from es_rerank.engine.messages import Headers, Reply
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.limits import body_too_large
-from es_rerank.proxy.messages import Headers, Reply
 
 SMALL_BODY_BYTES = 65_536
 """Up to this size, one read and one write are quicker than streaming."""

@@ -13,6 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from es_rerank import metrics
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.messages import Call, Reply
+from es_rerank.engine.upstream import Upstream
 from es_rerank.errors import Problem
 from es_rerank.pipeline.filling import Tally, fill
 from es_rerank.pipeline.models import Models
@@ -25,9 +28,6 @@ from es_rerank.protocol.paths import index_path, read_params
 from es_rerank.protocol.receipts import written_ids
 from es_rerank.protocol.response import Hit
 from es_rerank.protocol.search import is_system_index
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call, Reply
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import Settings
 
 MAX_RECEIPT_BYTES = 16 * 2**20

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from es_rerank.proxy.records import KINDS
+from es_rerank.tracking.records import KINDS
 from tests.integration import library as corpus
 from tests.support.engines import docker_runs, engine_names, local_engine
 from tests.support.front import in_front_of

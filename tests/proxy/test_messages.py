@@ -1,6 +1,6 @@
 import pytest
 
-from es_rerank.proxy.messages import Call, Headers
+from es_rerank.engine.messages import Call, Headers
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from es_rerank.feedback.decisions import Action
 from es_rerank.pipeline.presets import BUILT_IN
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.errors import HttpError, bad_request
-from es_rerank.proxy.answers import json_response
 from es_rerank.proxy.guards import refuse_other_sites, require_token
 from es_rerank.proxy.own import Handler, OwnEndpoints
-from es_rerank.proxy.steering import Steering
 from es_rerank.proxy.streaming import SMALL_BODY_BYTES, take_whole_body
+from es_rerank.searching.answers import json_response
+from es_rerank.tracking.steering import Steering
 
 _SCRIPTS = ("main", "dom", "compare", "live", "experiments")
 _FILES = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from es_rerank.engine.messages import Call, Reply
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.leaves import Leaf, leaf_search, leaves_of, overall_search
 from es_rerank.protocol.outcome import Outcome, skipped
@@ -17,9 +18,8 @@ from es_rerank.protocol.search import Search, read_search
 from es_rerank.protocol.tree_page import Found, found_in, tree_page
 from es_rerank.protocol.values import ValueFields
 from es_rerank.protocol.widening import MAX_ANSWER_BYTES, NO_TEXT, widen
-from es_rerank.proxy.branches import Branches
-from es_rerank.proxy.messages import Call, Reply
-from es_rerank.proxy.reranking import Reranking
+from es_rerank.searching.branches import Branches
+from es_rerank.searching.reranking import Reranking
 
 Send = Callable[[bytes, float], Awaitable[Reply]]
 """Has the engine answer one search body, within so many bytes. Raises Refused if it will not."""

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from es_rerank.engine.messages import Call, Headers
+from es_rerank.engine.scrolling import scroll
+from es_rerank.engine.upstream import Upstream
 from es_rerank.errors import Problem
 from es_rerank.feedback.experiments import State
 from es_rerank.feedback.impressions import Impression
@@ -18,9 +21,6 @@ from es_rerank.mappings import mapping
 from es_rerank.protocol.body import UNREADABLE, Document
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.ubi import Event, QueryRecord
-from es_rerank.proxy.messages import Call, Headers
-from es_rerank.proxy.scrolling import scroll
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import Settings
 from es_rerank.storage.spool import Record
 

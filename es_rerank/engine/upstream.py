@@ -9,13 +9,13 @@ import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
+from es_rerank.engine.lending import LendingGuard
+from es_rerank.engine.messages import Call, Headers, Reply, end_to_end
+from es_rerank.engine.nodes import Nodes
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.outcome import skipped
-from es_rerank.proxy.lending import LendingGuard
-from es_rerank.proxy.messages import Call, Headers, Reply, end_to_end
-from es_rerank.proxy.nodes import Nodes
-from es_rerank.proxy.tls import upstream_context
 from es_rerank.settings import Settings
+from es_rerank.tls import upstream_context
 
 MAX_HEADER_BYTES = 65_536
 

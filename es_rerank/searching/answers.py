@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from aiohttp import web
 
 from es_rerank import metrics
+from es_rerank.engine.messages import Call, Headers, Reply
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.media import accepts_gzip
 from es_rerank.protocol.outcome import Outcome, summarise
-from es_rerank.proxy.messages import Call, Headers, Reply
-from es_rerank.proxy.upstream import Upstream
 
 
 @dataclass(frozen=True, slots=True)

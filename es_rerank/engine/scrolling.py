@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import EngineUnreachable, Upstream
 from es_rerank.errors import Problem
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.response import Hit, Hits
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 
 _SCROLL_LIFE = "10m"
 

@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call, Refused, Reply
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.body import UNREADABLE, decode_elements, decode_members
 from es_rerank.protocol.media import json_body, require_json_answer
 from es_rerank.protocol.msearch import MAX_WIDENED, Item, join_items, split_items
@@ -15,16 +17,14 @@ from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipp
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
-from es_rerank.proxy.answers import Answer, Forward, Rewritten, held
-from es_rerank.proxy.batch import Batch, Search, target_of
-from es_rerank.proxy.concurrency import a_few_at_a_time
-from es_rerank.proxy.dialects import translated
-from es_rerank.proxy.messages import Call, Refused, Reply
-from es_rerank.proxy.reranking import Reranking, never_fatal
-from es_rerank.proxy.search import SearchEndpoint
-from es_rerank.proxy.trees import Tree, run_tree
-from es_rerank.proxy.upstream import Upstream
-from es_rerank.proxy.visits import Visit
+from es_rerank.searching.answers import Answer, Forward, Rewritten, held
+from es_rerank.searching.batch import Batch, Search, target_of
+from es_rerank.searching.concurrency import a_few_at_a_time
+from es_rerank.searching.dialects import translated
+from es_rerank.searching.reranking import Reranking, never_fatal
+from es_rerank.searching.search import SearchEndpoint
+from es_rerank.searching.trees import Tree, run_tree
+from es_rerank.tracking.visits import Visit
 
 # It keeps a tree's place among the other searches.
 _NOTHING = b'{"size":0,"query":{"match_none":{}}}'

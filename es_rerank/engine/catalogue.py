@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.errors import HttpError
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.paths import index_path
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.settings import Settings
 
 FRESH_SECONDS = 30

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.stages.listwise import Mmr
 from es_rerank.pipeline.texts import judge, window_of_texts
@@ -24,13 +25,12 @@ from es_rerank.protocol.retrievers import (
 )
 from es_rerank.protocol.tree_page import Found
 from es_rerank.protocol.values import as_vector
-from es_rerank.proxy.admission import Seat
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.reranking import Reranking, never_fatal
 from es_rerank.ranking.arrays import Floats, Indices
 from es_rerank.ranking.fusion import best_first, normalised
 from es_rerank.ranking.mmr import mmr
 from es_rerank.ranking.voting import reciprocal_rank_fusion
+from es_rerank.searching.admission import Seat
+from es_rerank.searching.reranking import Reranking, never_fatal
 from es_rerank.storage.served import ServedOrder
 
 # A caller who names a reranker expects it to run, as the engine would have waited for it.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.limits import MAX_SEARCHES, LimitExceeded
 from es_rerank.protocol.media import json_body
@@ -12,12 +14,10 @@ from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.rank_eval import SEARCH_PARAMS, Evaluation, Json, pinned
 from es_rerank.protocol.response import HitsAnswer
-from es_rerank.proxy.answers import Answer, Forward, held
-from es_rerank.proxy.concurrency import a_few_at_a_time
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.reranking import Reranking, never_fatal
-from es_rerank.proxy.search import SearchEndpoint
-from es_rerank.proxy.upstream import Upstream
+from es_rerank.searching.answers import Answer, Forward, held
+from es_rerank.searching.concurrency import a_few_at_a_time
+from es_rerank.searching.reranking import Reranking, never_fatal
+from es_rerank.searching.search import SearchEndpoint
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,8 @@ from es_rerank.feedback import decisions
 from es_rerank.feedback.experiments import Experiment, Rollout, State, Tune
 from es_rerank.feedback.impressions import Phases
 from es_rerank.feedback.report import ExperimentReport, report
-from es_rerank.proxy.records import Records, Stored, of_run
 from es_rerank.settings import Settings
+from es_rerank.tracking.records import Records, Stored, of_run
 
 MAX_SAMPLED_SEARCHES = 100_000
 

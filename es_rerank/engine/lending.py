@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import msgspec
 
+from es_rerank.engine.messages import Reply
 from es_rerank.protocol.body import UNREADABLE
 from es_rerank.protocol.errors import HttpError
-from es_rerank.proxy.messages import Reply
 
 _WHO_AM_I = ("/_security/_authenticate", "/_plugins/_security/authinfo")
 _ANONYMOUS = ("anonymous", "opendistro_security_anonymous")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from es_rerank.engine.messages import Call, Refused, Reply
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol import templates
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
@@ -13,13 +15,11 @@ from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import PAGE_PARAMS, max_answer_bytes
-from es_rerank.proxy.answers import Answer, Forward, Rewritten, held
-from es_rerank.proxy.dialects import translated
-from es_rerank.proxy.messages import Call, Refused, Reply
-from es_rerank.proxy.reranking import Reranking, never_fatal
-from es_rerank.proxy.trees import Tree, run_tree
-from es_rerank.proxy.upstream import Upstream
-from es_rerank.proxy.visits import Visits
+from es_rerank.searching.answers import Answer, Forward, Rewritten, held
+from es_rerank.searching.dialects import translated
+from es_rerank.searching.reranking import Reranking, never_fatal
+from es_rerank.searching.trees import Tree, run_tree
+from es_rerank.tracking.visits import Visits
 
 
 @dataclass(frozen=True, slots=True)

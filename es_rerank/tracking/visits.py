@@ -11,6 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from es_rerank import metrics
+from es_rerank.engine.messages import Call
+from es_rerank.engine.upstream import Upstream
 from es_rerank.feedback.experiments import Interleave, State, Tune
 from es_rerank.protocol.body import UNREADABLE, Assignment, Body, decode_members
 from es_rerank.protocol.options import read_options
@@ -21,11 +23,9 @@ from es_rerank.protocol.response import Hit
 from es_rerank.protocol.search import read_page
 from es_rerank.protocol.ubi import Asked, QueryRecord, Served, Trial, now, read_asked
 from es_rerank.protocol.values import value_at
-from es_rerank.proxy.journal import Journal
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.steering import Run, Steering
-from es_rerank.proxy.upstream import Upstream
 from es_rerank.storage.spool import Record
+from es_rerank.tracking.journal import Journal
+from es_rerank.tracking.steering import Run, Steering
 
 _MAX_LOGGED_HITS = 100
 

@@ -10,8 +10,8 @@ from typing import TypeVar, TypeVarTuple
 from es_rerank import metrics
 from es_rerank.breaker import Breaker
 from es_rerank.errors import Problem
-from es_rerank.proxy.records import Records
 from es_rerank.storage.spool import Record, Spool
+from es_rerank.tracking.records import Records
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from es_rerank.engine.messages import Call, Reply
+from es_rerank.engine.upstream import Upstream
 from es_rerank.protocol.body import UNREADABLE, Body, decode_elements, decode_members, read_body
 from es_rerank.protocol.media import require_json_answer
 from es_rerank.protocol.msearch import Item, join_items
@@ -13,10 +15,8 @@ from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import max_answer_bytes
-from es_rerank.proxy.answers import Answer, Forward, Rewritten
-from es_rerank.proxy.messages import Call, Reply
-from es_rerank.proxy.reranking import Plan, Reranking
-from es_rerank.proxy.upstream import Upstream
+from es_rerank.searching.answers import Answer, Forward, Rewritten
+from es_rerank.searching.reranking import Plan, Reranking
 
 # The other URL parameters of an `_msearch` do not bear on whether its searches can be reranked.
 _INHERITED_PARAMS = ("index", "routing", "search_type")

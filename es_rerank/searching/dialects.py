@@ -1,5 +1,6 @@
 """Recognising a search that asks for reranking in one of the engines' own ways."""
 
+from es_rerank.engine.messages import Call
 from es_rerank.errors import Problem
 from es_rerank.protocol import extensions
 from es_rerank.protocol.body import Body
@@ -7,9 +8,8 @@ from es_rerank.protocol.leaves import as_plain_search
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.retrievers import Compound, Reranker, Standard, read_tree, require_room
 from es_rerank.protocol.search import read_page
-from es_rerank.proxy.messages import Call
-from es_rerank.proxy.reranking import Reranking
-from es_rerank.proxy.trees import Tree
+from es_rerank.searching.reranking import Reranking
+from es_rerank.searching.trees import Tree
 
 
 def translated(

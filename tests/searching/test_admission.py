@@ -1,7 +1,7 @@
 import pytest
 
-from es_rerank.proxy import admission
-from es_rerank.proxy.admission import MAX_HITS, MIN_HITS, Admission
+from es_rerank.searching import admission
+from es_rerank.searching.admission import MAX_HITS, MIN_HITS, Admission
 
 
 @pytest.fixture

@@ -15,6 +15,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from es_rerank import metrics
+from es_rerank.engine.catalogue import FieldCatalogue
+from es_rerank.engine.messages import Call, Refused
+from es_rerank.engine.upstream import EngineUnreachable, Upstream
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.parameters import with_parameter
@@ -31,12 +34,9 @@ from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
 from es_rerank.protocol.response import WidenedResponse
 from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
-from es_rerank.proxy.admission import Admission, Seat
-from es_rerank.proxy.catalogue import FieldCatalogue
-from es_rerank.proxy.messages import Call, Refused
-from es_rerank.proxy.upstream import EngineUnreachable, Upstream
 from es_rerank.ranking.interleaving import team_draft
 from es_rerank.ranking.placement import Ranking
+from es_rerank.searching.admission import Admission, Seat
 from es_rerank.settings import Settings
 from es_rerank.storage.orders import PageOrders
 from es_rerank.storage.served import ServedOrder

@@ -1,0 +1,1 @@
+"""Talking to the engine, for the proxy and for the commands."""

@@ -1,0 +1,1 @@
+"""What users do: their records in the engine, and the experiments that they take part in."""
