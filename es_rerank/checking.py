@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from es_rerank.app import for_one_command, serving
 from es_rerank.engine.catalogue import FieldCatalogue
-from es_rerank.engine.lending import LendingGuard
+from es_rerank.engine.lending import LendingGuard, NotVetted
 from es_rerank.engine.messages import Call
 from es_rerank.engine.upstream import EngineUnreachable, Upstream, command_headers
 from es_rerank.errors import Problem
@@ -73,7 +73,7 @@ async def _node(settings: Settings, upstream: Upstream, address: str, call: Call
         reply = await upstream.ask_node(address, "/", call.headers)
         if settings.upstream_cert:
             await LendingGuard(upstream.ask_node).vet(address)
-    except (aiohttp.ClientError, TimeoutError) as error:
+    except (aiohttp.ClientError, TimeoutError, NotVetted) as error:
         cause = EngineUnreachable(error).cause
         advice = (
             "Name its authority in `upstream_ca`."

@@ -94,15 +94,17 @@ class _Post:
     """One worker's place, and whichever process holds it."""
 
     def __init__(self, settings: Settings, reread: Reread, crew: Crew) -> None:
-        self._settings, self._reread, self._crew = settings, reread, crew
+        # Newest last. The workers may refuse what the supervisor could only parse.
+        self._candidates = [settings]
+        self._reread, self._crew = reread, crew
         self._process: BaseProcess | None = None
-        self._is_ready = False
+        self._is_ready = self._has_missed_a_reload = False
 
     def start(self) -> None:
         # Not a fork: the event loop and the threads of this process would come along.
         context = multiprocessing.get_context("spawn")
         self._reports, reporter = context.Pipe(duplex=False)
-        arguments = self._settings, self._reread, self._crew, reporter
+        arguments = self._candidates[-1], self._reread, self._crew, reporter
         self._process, self._is_ready = context.Process(target=_worker, args=arguments), False
         self._process.start()
         reporter.close()
@@ -117,6 +119,8 @@ class _Post:
         if report != _READY:
             raise Problem(report)
         self._is_ready = True
+        if self._has_missed_a_reload:
+            self.reload(self._candidates[-1])
 
     async def keep_filled(self) -> None:
         self._crew = replace(self._crew, is_replacement=True)
@@ -128,17 +132,22 @@ class _Post:
                 await self.ready()
             except Problem as problem:
                 log.error("%s", problem)
-                await asyncio.sleep(_RESTART_SECONDS)
+                if len(self._candidates) > 1:
+                    self._candidates.pop()
+                else:
+                    await asyncio.sleep(_RESTART_SECONDS)
 
     def reload(self, settings: Settings) -> None:
-        self._settings = settings
+        if settings != self._candidates[-1]:
+            self._candidates.append(settings)
+        self._has_missed_a_reload = not self._is_ready
         if self._process and self._process.pid and self._is_ready:
             os.kill(self._process.pid, signal.SIGHUP)
 
     async def stop(self) -> None:
         if process := self._process:
             process.terminate()
-            patience = self._settings.drain_seconds + FINISH_SECONDS + 3
+            patience = self._candidates[-1].drain_seconds + FINISH_SECONDS + 3
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ended(), patience)
             process.kill()

@@ -29,6 +29,7 @@ class _Entry:
     fields: TextFields | None = None
     fresh_until: float = 0.0
     lookup: asyncio.Task[None] | None = None
+    asked_at: float = 0.0
 
 
 class FieldCatalogue:
@@ -45,9 +46,11 @@ class FieldCatalogue:
         entry = self._entries[key] = self._entries.get(key) or _Entry()
         if not entry.lookup and time.monotonic() > entry.fresh_until:
             entry.lookup = asyncio.create_task(self._look_up(call, index, entry))
+            entry.asked_at = time.monotonic()
         # A list that is known serves while it is being refreshed.
         if entry.lookup and not entry.fields:
-            await asyncio.wait([entry.lookup], timeout=patience)
+            left = patience and max(entry.asked_at + patience - time.monotonic(), 0)
+            await asyncio.wait([entry.lookup], timeout=left)
         if configured := self.settings.for_index(index).fields:
             return TextFields.configured(configured, entry.fields)
         return entry.fields

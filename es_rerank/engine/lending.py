@@ -15,7 +15,6 @@ from es_rerank.protocol.errors import HttpError
 
 _WHO_AM_I = ("/_security/_authenticate", "/_plugins/_security/authinfo")
 _ANONYMOUS = ("anonymous", "opendistro_security_anonymous")
-_BUSY = (429, 502, 503, 504)
 _TRUSTED_SECONDS = 60
 
 
@@ -27,6 +26,10 @@ class CertificateIsAUser(HttpError):
             "The engine takes es_rerank's upstream_cert for a user, whose rights every caller "
             "would get. Use a certificate that none of the engine's realms accepts.",
         )
+
+
+class NotVetted(Exception):
+    """The node is in no state to say, so nothing may be sent to it."""
 
 
 class _User(msgspec.Struct):
@@ -46,10 +49,10 @@ class LendingGuard:
             return
         for path in _WHO_AM_I:
             reply = await self._get(address, path)
-            if reply.status in _BUSY:
+            if reply.status == 429 or reply.status >= 500:
                 if address in self._trusted_until:
                     return
-                raise HttpError(502, "upstream_exception", "the engine is not ready")
+                raise NotVetted
             if reply.status == 200 and _is_somebody(reply.body):
                 self._trusted_until.pop(address, None)
                 raise CertificateIsAUser

@@ -29,6 +29,9 @@ class Nodes:
         self.addresses.append(self.addresses.pop(0))
         return sorted(self.addresses, key=self._down.__contains__)
 
+    def is_up(self, address: str) -> bool:
+        return address not in self._down
+
     def failed(self, address: str, cause: str) -> None:
         metrics.failures("engine").inc()
         if address in self.addresses and address not in self._down:

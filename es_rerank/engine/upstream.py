@@ -9,7 +9,7 @@ import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
-from es_rerank.engine.lending import LendingGuard
+from es_rerank.engine.lending import LendingGuard, NotVetted
 from es_rerank.engine.messages import Call, Headers, Reply, end_to_end
 from es_rerank.engine.nodes import Nodes
 from es_rerank.protocol.errors import HttpError
@@ -20,7 +20,7 @@ from es_rerank.tls import upstream_context
 MAX_HEADER_BYTES = 65_536
 
 _CONNECT_SECONDS = 3
-_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, NotVetted)
 # Another node may do better than one that is starting, stopping or cut off.
 _NODE_TROUBLE = (502, 503, 504)
 
@@ -75,30 +75,34 @@ class Upstream:
         the next node if nothing was sent, or if it is a read.
         """
         start, nodes = time.perf_counter(), self.nodes.in_turn()
-        # A kept-alive connection may just have been closed, so a lone node gets a second chance.
-        spare = nodes if call.is_read and len(nodes) == 1 else []
         limit = self._read_seconds * call.patience if call.is_read else None
-        while True:
+        troubled, failures = None, list[EngineUnreachable]()
+        while nodes:
             address, *nodes = nodes
             try:
                 async with asyncio.timeout(limit):
                     if self._guard:
                         await self._guard.vet(address)
                     reply = await self._exchange(address, call, hold_bytes, may_be_live)
-            except (aiohttp.ClientError, TimeoutError) as error:
+            except (aiohttp.ClientError, TimeoutError, NotVetted) as error:
                 failure = EngineUnreachable(error)
                 if self._serves_others and (failure.timed_out or not failure.was_sent):
                     self.nodes.failed(address, failure.cause)
                 if failure.was_sent:
-                    nodes, spare = (nodes or spare) * (call.is_read and not failure.timed_out), []
-                if not nodes:
-                    raise failure from error
+                    # A kept-alive connection may just have been closed, so it gets one more try.
+                    again = [] if any(each.was_sent for each in failures) else [address]
+                    may_repeat = call.is_read and not failure.timed_out
+                    nodes = [*filter(self.nodes.is_up, nodes), *again] if may_repeat else []
+                failures.append(failure)
                 continue
             self.nodes.answered(address)
-            if not (nodes and call.is_read and reply.status in _NODE_TROUBLE):
-                reply.seconds = time.perf_counter() - start
+            reply.seconds = time.perf_counter() - start
+            if reply.rest or not call.is_read or reply.status not in _NODE_TROUBLE:
                 return reply
-            reply.close()
+            troubled, nodes = reply, list(filter(self.nodes.is_up, nodes))
+        if troubled:
+            return troubled
+        raise max(reversed(failures), key=lambda each: each.was_sent)
 
     async def fetch(self, call: Call, max_bytes: float = math.inf) -> Reply:
         """The whole reply, uncompressed. Raises KeepEngineOrder if it is too large."""
@@ -187,6 +191,8 @@ def _cause(error: BaseException) -> str:
             return str(error.certificate_error)
         case aiohttp.ClientConnectorError():
             return error.os_error.strerror or str(error.os_error)
+        case NotVetted():
+            return "it cannot yet say who the client certificate is"
         case TimeoutError():
             return "it took too long"
         case aiohttp.ClientResponseError():

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from es_rerank.errors import Problem
 from es_rerank.models import kinds
 from es_rerank.models.kinds import CrossEncoder, Embedder
 from es_rerank.models.picture_encoder import PictureEncoder
@@ -23,7 +24,7 @@ class Slot(Generic[Model]):
         self.model: Model | None = None
         self.is_remote = is_remote
         self._load: Callable[[], Model] = load
-        self._loading: Future[Model] | None = None
+        self._loading: Future[Model | str] | None = None
         self._retry_at = float("inf")
 
     async def loaded(self) -> Model:
@@ -35,16 +36,19 @@ class Slot(Generic[Model]):
             self._loading.set_running_or_notify_cancel()
             # A daemon thread: asyncio's own would hold up Ctrl-C until a download had ended.
             threading.Thread(target=self._run, args=[self._loading], daemon=True).start()
-        return await asyncio.wrap_future(self._loading)
+        # A message, as one exception for all callers would keep each one's frames alive.
+        if isinstance(result := await asyncio.wrap_future(self._loading), str):
+            raise Problem(result)
+        return result
 
-    def _run(self, result: Future[Model]) -> None:
+    def _run(self, result: Future[Model | str]) -> None:
         try:
             self.model = self._load()
             result.set_result(self.model)
         except Exception as error:
             pause = REMOTE_RETRY_SECONDS if self.is_remote else RETRY_SECONDS
             self._retry_at = time.monotonic() + pause
-            result.set_exception(error)
+            result.set_result(str(error))
 
 
 @dataclass(frozen=True)

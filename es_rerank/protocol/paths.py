@@ -65,7 +65,7 @@ def is_read(method: str, endpoint: Endpoint, raw_query: str) -> bool:
     if endpoint in (Endpoint.SCROLL, Endpoint.ASYNC_SEARCH, Endpoint.RANK_EVAL):
         return False  # A cursor moves on, a task is started, or it may take minutes.
     if endpoint in SEARCHES:
-        return True
+        return "scroll=" not in raw_query
     return method in ("GET", "HEAD") and "wait_for" not in raw_query and "timeout" not in raw_query
 
 

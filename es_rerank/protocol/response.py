@@ -4,6 +4,7 @@ Hits move whole, as the engine's bytes. Only `_score`, `_explanation`, `max_scor
 rewritten, and members that the proxy does not know are kept.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from operator import attrgetter
@@ -15,12 +16,18 @@ import numpy as np
 from es_rerank.protocol.body import UNREADABLE, Document, decode_members
 from es_rerank.protocol.documents import document_texts, main_text, read_values
 from es_rerank.protocol.fields import prefixes
-from es_rerank.protocol.outcome import degraded
+from es_rerank.protocol.outcome import KeepEngineOrder, degraded
 from es_rerank.protocol.values import ValueFields, value_at
 from es_rerank.protocol.widening import Widening
 from es_rerank.ranking.placement import Ranking
 
 T = TypeVar("T")
+
+_REJECTED = re.compile(rb'"status"\s*:\s*40[0134]\s*}\s*$')
+
+
+class Rejected(KeepEngineOrder):
+    """The fault lies with this request, so it says nothing of the search's other pages."""
 
 
 class Hit(msgspec.Struct, gc=False):
@@ -114,7 +121,10 @@ class WidenedResponse:
             }
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
-            raise degraded("widening_failed") from None
+            failed = degraded("widening_failed")
+            if _REJECTED.search(data[-50:]):
+                raise Rejected(failed.outcome) from None
+            raise failed from None
         self.is_partial = (
             bool(shards.failed) or bytes(self._members.get("timed_out", b"")) == b"true"
         )

@@ -1,1 +1,1 @@
-"""The HTTP server, and its calls to the engine."""
+"""The HTTP server: where requests come in, and the endpoints that are its own."""

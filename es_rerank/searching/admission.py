@@ -1,6 +1,6 @@
 """Under overload, reranking is shed so that searches need not be.
 
-Overload is a standing queue: for a whole interval, even the quickest search took a deadline
+Overload is a standing queue: for two intervals running, even the quickest search took a deadline
 longer than searches lately could. A slow engine or a few heavy queries do not look like that.
 The limit on hits in flight then halves, and it grows again once the queue has gone.
 """
@@ -18,6 +18,7 @@ MIN_HITS = 800
 _INTERVAL_SECONDS = 0.1
 _REMEMBERED_INTERVALS = 600
 _GROWTH = 1.1
+_FORGOTTEN_SECONDS = 1.0
 # A shorter deadline says how long to rank, not how long a queue may be.
 _LEAST_PATIENCE_SECONDS = 0.1
 
@@ -33,12 +34,15 @@ class Admission:
     def __init__(self) -> None:
         self._limit = float(MAX_HITS)
         self._hits = 0
+        self._was_late = False
         self._interval_ends = 0.0
         self._quickest = self._least_late = math.inf
         self._recent_quickest = deque[float](maxlen=_REMEMBERED_INTERVALS)
 
     def admit(self, hits: int, deadline_seconds: float) -> Seat | None:
         """A seat must be given back. With nothing in flight, any search gets one."""
+        if not self._hits and time.monotonic() > self._interval_ends + _FORGOTTEN_SECONDS:
+            self._limit, self._was_late = MAX_HITS, False
         if self._hits and self._hits + hits > self._limit:
             return None
         self._hits += hits
@@ -58,9 +62,11 @@ class Admission:
         if (now := time.monotonic()) < self._interval_ends:
             return
         self._recent_quickest.append(self._quickest)
-        if self._least_late > min(self._recent_quickest):
+        is_late = self._least_late > min(self._recent_quickest) and self._hits > MIN_HITS
+        if is_late and self._was_late:
             self._limit = max(min(self._limit, self._hits) / 2, MIN_HITS)
-        else:
+        elif not is_late:
             self._limit = min(self._limit * _GROWTH, MAX_HITS)
+        self._was_late = is_late
         self._interval_ends = now + _INTERVAL_SECONDS
         self._quickest = self._least_late = math.inf

@@ -31,7 +31,7 @@ from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.options import MAX_DEADLINE_MS, Options, read_options
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
 from es_rerank.protocol.query_text import MAX_QUERY_CHARS, QueryText
-from es_rerank.protocol.response import WidenedResponse
+from es_rerank.protocol.response import Rejected, WidenedResponse
 from es_rerank.protocol.search import Search, is_system_index, read_search
 from es_rerank.protocol.widening import Widening, widen
 from es_rerank.ranking.interleaving import team_draft
@@ -147,15 +147,17 @@ class Reranking:
     async def _begin(self, plan: Plan) -> Plan:
         """The first page is always ranked afresh, so that a search improves as the store warms."""
         request, key = plan.request, plan.order_key
-        if plan.search.start:
-            # Even under overload: the order that was served must be continued.
-            if (served := await self.orders.recall(key)) and not served.ranking:
+        if plan.search.start and (served := await self.orders.recall(key)):
+            if not served.ranking:
                 raise KeepEngineOrder(served.outcome)
+            # Even under overload: the order that was served must be continued.
             return replace(plan, served=served)
         if not (seat := self.admission.admit(request.window, request.deadline_seconds)):
             shed = degraded("overloaded")
             self.orders.remember(key, ServedOrder(shed.outcome))
             raise shed
+        if plan.search.start:
+            return replace(plan, seat=seat)
         self.orders.expect(key, plan.patience)
         job = self.reranker.begin(request.pipeline, plan.query, request.deadline_seconds)
         return replace(plan, job=job, seat=seat)
@@ -188,15 +190,16 @@ class Reranking:
         except KeepEngineOrder as reason:
             was_answered = reason.outcome.reason == "deadline"
             for plan in plans:
-                if not plan.served:
+                if not (plan.served or isinstance(reason, Rejected)):
                     self.orders.remember(plan.order_key, ServedOrder(reason.outcome))
             raise
         finally:
             for plan in plans:
-                if plan.job and plan.seat and plan.seat.hits:
-                    plan.job.abandon()
-                    self.orders.stop_expecting(plan.order_key)
+                if plan.seat and plan.seat.hits:
                     self.admission.give_back(plan.seat, was_answered=was_answered)
+                    if plan.job:
+                        plan.job.abandon()
+                        self.orders.stop_expecting(plan.order_key)
 
     async def _rank(self, plan: Plan, response: WidenedResponse) -> tuple[Ranking | None, Outcome]:
         hits, request, note = response.hits, plan.request, plan.search.scoring.note

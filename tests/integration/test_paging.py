@@ -96,6 +96,13 @@ def test_pages_after_a_replayed_first_page_keep_the_engines_order(engine, fronte
     assert first.hits + walk(proxy, library, 10, start=10) == walk(engine, library, SIZE)
 
 
+def test_a_first_page_that_the_engine_rejects_leaves_the_order_alone(proxy, library):
+    reverse = proxy.pipeline("reverse")
+    first = reverse.search(library, {"query": QUERY}).hits
+    assert reverse.search(library, {"query": QUERY, "aggs": {"a": {"absent": {}}}}).status == 400
+    assert_all_once(first + walk(reverse, library, 50, start=10))
+
+
 def test_a_write_between_pages_does_not_reshuffle_them(engine, proxy, new_index):
     index = new_index({"text": "river " + "stone " * n} for n in range(30))
     body, reverse = {"query": {"match": {"text": "river"}}}, proxy.pipeline("reverse")

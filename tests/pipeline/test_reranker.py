@@ -127,6 +127,15 @@ def test_foreign_text_is_ranked_by_its_words_until_its_model_is_there(store, emb
     assert waiting.outcome("default", 2).reason == "model_loading"
 
 
+def test_a_model_that_cannot_load_keeps_nothing_of_those_who_asked():
+    async def complaints():
+        slot = Slot(unavailable)
+        return await asyncio.gather(slot.loaded(), slot.loaded(), return_exceptions=True)
+
+    first, second = asyncio.run(complaints())
+    assert (str(first), first is second) == ("no network", False)
+
+
 def test_auto_uses_statistics_under_a_tight_deadline(store, embedder):
     slow, gate = stalled(embedder, "embed_queries")
     job = Reranker(Models(None, store, Budget(1))).begin(BUILT_IN["auto"], QUERY, 0.02)

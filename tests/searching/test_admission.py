@@ -29,8 +29,16 @@ def rounds(gate, clock, count, seconds, searches=100):
 def test_a_standing_queue_sheds_and_its_end_lets_everything_in_again(clock):
     gate = Admission()
     assert rounds(gate, clock, 100, 0.01) == 100
-    assert rounds(gate, clock, 10, 0.5) == MIN_HITS // 100
+    assert rounds(gate, clock, 10, 0.5) <= 1.2 * MIN_HITS / 100
     assert rounds(gate, clock, 500, 0.01) == 100
+
+
+def test_one_slow_moment_is_no_overload(clock):
+    gate = Admission()
+    rounds(gate, clock, 100, 0.01)
+    for searches in (1, 1, 1, 100):
+        rounds(gate, clock, 1, 0.6, searches)
+    assert rounds(gate, clock, 1, 0.01) == 100
 
 
 def test_an_engine_that_is_always_slow_is_no_overload(clock):

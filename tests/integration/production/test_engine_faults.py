@@ -88,7 +88,13 @@ def test_nodes_take_turns(two_nodes):
 @pytest.mark.parametrize("fault", [hang_up, lambda _, handler: answer(handler, 503)])
 @pytest.mark.parametrize(
     ("method", "path"),
-    [("POST", "/a/_doc"), ("PUT", "/a/_doc/1"), ("DELETE", "/a"), ("GET", "/_search/scroll/x")],
+    [
+        ("POST", "/a/_doc"),
+        ("PUT", "/a/_doc/1"),
+        ("DELETE", "/a"),
+        ("GET", "/_search/scroll/x"),
+        ("GET", "/a/_search?scroll=1m"),
+    ],
 )
 def test_a_write_or_a_cursor_is_sent_once(two_nodes, fault, method, path):
     proxy, one, two = two_nodes
@@ -119,6 +125,16 @@ def test_a_node_that_is_down_is_passed_over_also_by_writes_and_used_when_it_is_b
         eventually(
             lambda: proxy.get(f"/{index}") and f"/{index}" in [r.path for r in back.requests]
         )
+
+
+def test_a_dead_node_does_not_hide_what_a_live_one_says(engine, warm_cache, library):
+    with in_front_of(engine.url) as front:
+        nodes = f"{front.url},http://localhost:{free_port()}"
+        with serving(nodes, warm_cache()) as proxy:
+            front.fault = lambda _, handler: answer(handler, 503, b'{"own":1}')
+            assert {proxy.search(library, unseen_search()).data for _ in range(3)} == {b'{"own":1}'}
+            front.fault = lambda request, h: b'"size":100' in request.body and hang_up(request, h)
+            assert {proxy.search(library, unseen_search()).status for _ in range(3)} == {200}
 
 
 def test_a_lone_node_is_used_the_moment_that_it_is_back(engine, new_cache, library):

@@ -10,7 +10,7 @@ import pytest
 from tests.integration.library import SIZE, unseen_search
 from tests.support.http import walk
 from tests.support.model_server import model_server
-from tests.support.processes import FAULTY_COMMAND, eventually, run, serving, workers_of
+from tests.support.processes import FAULTY_COMMAND, configure, eventually, run, serving, workers_of
 from tests.support.servers import KeyValueServer, infinity
 
 PATIENT = {"X-Rerank-Deadline-Ms": "60000"}
@@ -74,6 +74,29 @@ def test_a_worker_that_its_model_kills_is_replaced(engine, warm_cache, library):
 
         os.kill(proxy.process.pid, signal.SIGKILL)
         eventually(lambda: not any(map(is_running, after)))
+
+
+def test_a_replacement_survives_refused_settings_and_misses_no_reload(engine, new_cache):
+    def reload(config):
+        configure(proxy.cache, f"workers = 2\n{config}")
+        proxy.process.send_signal(signal.SIGHUP)
+
+    def statuses(key):
+        asked = "GET", "/_rerank/experiments", None, {"Authorization": f"Bearer {key}"}
+        return {proxy.send(*asked).status for _ in range(20)}
+
+    with serving(engine.url, new_cache(), 'workers = 2\nadmin_token = "old"\n') as proxy:
+        reload('admin_token = "bad"\nupstream_ca = "absent.pem"\n')
+        eventually(lambda: proxy.metric("reloads_total", result="refused") == 2)
+        os.kill(workers_of(proxy.process)[0], signal.SIGKILL)
+        eventually(lambda: "being replaced" in proxy.log.read_text())
+        assert statuses("old") == {200}
+
+        replaced = proxy.log.read_text().count("being replaced")
+        os.kill(workers_of(proxy.process)[0], signal.SIGKILL)
+        eventually(lambda: proxy.log.read_text().count("being replaced") > replaced)
+        reload('admin_token = "new"\n')
+        eventually(lambda: statuses("old") == {401})
 
 
 def is_running(pid):

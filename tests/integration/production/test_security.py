@@ -186,6 +186,16 @@ def test_an_engine_must_be_trusted_and_may_have_a_path(new_cache, authority):
             assert "/under/a" in [request.path for request in front.requests]
 
 
+def test_a_node_that_cannot_say_who_the_certificate_is_gets_nothing(new_cache, authority):
+    config = f'upstream_ca = "{authority.path}"\nupstream_cert = "{authority.pem("proxy")}"\n'
+    tls = demanding_certificates(authority)
+    with in_front_of(None, tls) as broken, in_front_of(None, tls) as sound:
+        broken.fault = lambda _, handler: answer(handler, 500)
+        with serving(f"{broken.url},{sound.url}", new_cache(), config) as proxy:
+            assert {proxy.get("/secrets").status for _ in range(4)} == {200}
+        assert not any("secrets" in request.path for request in broken.requests)
+
+
 @pytest.mark.parametrize(
     ("path", "user", "status"),
     [
