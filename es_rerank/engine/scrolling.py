@@ -31,7 +31,7 @@ async def scroll(
     def request(method: str, path: str, query: str, body: dict[str, Any]) -> Call:
         return replace(call, method=method, path=path, query=query, body=msgspec.json.encode(body))
 
-    search = search | {"size": size, "sort": "_doc"}
+    search = {"size": size, "sort": "_doc"} | search
     path = index_path(index) + "/_search"
     page = await _read_page(
         upstream, request("POST", path, f"scroll={_SCROLL_LIFE}", search), index

@@ -29,6 +29,8 @@ class ClickCounts:
             if not (query := " ".join(seen.query.lower().split())):
                 continue
             self.searches[query] += 1
+            if not seen.has_ids:
+                continue
             self.id_field = seen.id_field or self.id_field
             for rank, hit in enumerate(seen.hits, start=1):
                 counts = self._counts[query, hit, rank]

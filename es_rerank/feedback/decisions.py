@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from es_rerank.errors import Problem
 from es_rerank.feedback.experiments import Change, Experiment, Metric, Rollout, State, Tune
-from es_rerank.feedback.impressions import LOWER_IS_BETTER, Group
+from es_rerank.feedback.impressions import FROM_EVENTS, LOWER_IS_BETTER, Group
 from es_rerank.feedback.sequential import Estimate, difference, is_skewed
 
 Action = Literal["pause", "resume", "advance", "roll_back"]
@@ -37,7 +37,8 @@ def steer(experiment: Experiment, state: State, action: Action, now: float) -> S
         case "pause", "running":
             return _changed(state, now, "Paused by hand.", status="paused")
         case "resume", "paused":
-            return _changed(state, now, "Resumed by hand.", status="running")
+            since = state.since + now - state.history[-1].at  # The pause does not count.
+            return _changed(state, now, "Resumed by hand.", status="running", since=since)
         case "resume", "rolled_back":
             return _next_phase(state, now, "Started again by hand.", status="running", step=0)
         case "roll_back", "running" | "paused" | "complete":
@@ -53,6 +54,10 @@ def has_skewed_split(groups: Mapping[int, Group]) -> bool:
     return any(is_skewed(len(group), total, group.share) for group in groups.values())
 
 
+def has_events(groups: Mapping[int, Group]) -> bool:
+    return any(group.has_events for group in groups.values())
+
+
 def _roll(rollout: Rollout, state: State, groups: Mapping[int, Group], now: float) -> State:
     # Only harm is looked for, which is one side of each interval.
     alpha = 2 * ALPHA / max(len(rollout.guards), 1) / len(rollout.steps)
@@ -61,8 +66,11 @@ def _roll(rollout: Rollout, state: State, groups: Mapping[int, Group], now: floa
             why = f"Rolled back: {metric} was worse by {-gain.value:.3g}."
             return _changed(state, now, why, status="rolled_back")
     is_due = now - state.since >= rollout.step_hours * 3600 and len(groups[1]) >= rollout.min_users
-    # A skewed split means that searches or events are being lost, so the guards may be blind.
-    if is_due and not has_skewed_split(groups):
+    lacks_events = any(metric in FROM_EVENTS for metric in rollout.guards) and not has_events(
+        groups
+    )
+    # Either means that searches or events are being lost, so the guards may be blind.
+    if is_due and not (has_skewed_split(groups) or lacks_events):
         return _widened(rollout, state, now, "as no guard has suffered")
     return state
 

@@ -8,11 +8,12 @@ from typing import Self, get_args
 import numpy as np
 
 from es_rerank.feedback.experiments import Metric
-from es_rerank.protocol.ubi import Event, QueryRecord, Served
+from es_rerank.protocol.ubi import Attributes, Event, QueryRecord, Served
 from es_rerank.ranking.arrays import Floats
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 LOWER_IS_BETTER = ("latency_ms", "degraded")
+FROM_EVENTS = ("ctr", "mrr", "session_depth", "dwell_s", "conversion")
 CONVERSIONS = ("purchase", "add_to_cart", "conversion")
 
 # A tab that was left open overnight says nothing about the result.
@@ -26,6 +27,8 @@ class Impression:
     query: str
     served: Served
     hits: list[str]
+    """One whose id the answer left out is named by its rank."""
+    has_ids: bool = True
     id_field: str | None = None
     clicked: set[str] = field(default_factory=set)
     has_converted: bool = False
@@ -34,16 +37,18 @@ class Impression:
 
     @classmethod
     def of(cls, record: QueryRecord, events: Iterable[Event]) -> Self:
+        ids = record.query_response_hit_ids
         seen = cls(
             record.timestamp.timestamp(),
             record.user_query or "",
             record.es_rerank,
-            record.query_response_hit_ids,
+            [id_ or f"rank {rank}" for rank, id_ in enumerate(ids, start=1)],
+            any(ids),
             record.object_id_field,
         )
         for event in events:
             attributes, action = event.event_attributes, event.action_name.lower()
-            hit = str(attributes.object.object_id) if attributes.object else seen._hit_at(event)
+            hit = seen._hit_of(attributes)
             if action == "click":
                 seen.clicked.add(hit)
             seen.has_converted |= action in CONVERSIONS
@@ -52,8 +57,15 @@ class Impression:
                 seen.dwells[hit] = max(seconds, seen.dwells.get(hit, 0))
         return seen
 
-    def _hit_at(self, event: Event) -> str:
-        rank = (event.event_attributes.position and event.event_attributes.position.ordinal) or 0
+    def add_later_page(self, later: "Impression") -> None:
+        self.clicked |= later.clicked
+        self.has_converted |= later.has_converted
+        self.dwells |= later.dwells
+
+    def _hit_of(self, attributes: Attributes) -> str:
+        rank = (attributes.position and attributes.position.ordinal) or 0
+        if attributes.object and (self.has_ids or not rank):
+            return str(attributes.object.object_id)
         return self.hits[rank - 1] if 1 <= rank <= len(self.hits) else f"rank {rank}"
 
     @property
@@ -97,6 +109,11 @@ class Group:
         self._sessions.add(session)
         self.searches += 1
         self.first_at, self.last_at = min(self.first_at, seen.at), max(self.last_at, seen.at)
+
+    @property
+    def has_events(self) -> bool:
+        columns = [_COLUMNS.index(metric) for metric in FROM_EVENTS]
+        return any(sums[columns, 0].any() for sums in self._sums.values())
 
     def rates(self) -> dict[str, Floats]:
         """For each metric, the rate of each user who has one."""

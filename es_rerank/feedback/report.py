@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from es_rerank.feedback.decisions import ALPHA, has_skewed_split
+from es_rerank.feedback.decisions import ALPHA, has_events, has_skewed_split
 from es_rerank.feedback.experiments import Experiment, Interleave, State
 from es_rerank.feedback.impressions import LOWER_IS_BETTER, METRICS, Group, Phases
 from es_rerank.feedback.sequential import Estimate, difference, mean
@@ -93,6 +93,8 @@ def _phase(experiment: Experiment, number: int, groups: Mapping[int, Group]) -> 
             "The split is skewed: the variants do not have their shares of users. Searches are "
             "being lost or misattributed, so these figures cannot be trusted."
         )
+    if not has_events(groups):
+        warnings.append("No event has come with the query_id of any of these searches.")
     if days < experiment.cycle_days:
         warnings.append(
             f"This covers {days:.1f} days, less than a full cycle of {experiment.cycle_days:g}. "

@@ -33,7 +33,7 @@ from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import QueryText
 from es_rerank.protocol.response import WidenedResponse
 from es_rerank.protocol.search import read_search
-from es_rerank.protocol.values import value_at
+from es_rerank.protocol.values import ValueFields, as_id
 from es_rerank.protocol.widening import widen
 from es_rerank.resources import open_reranker
 from es_rerank.settings import Settings
@@ -184,6 +184,7 @@ async def _from_engine(
     settings: Settings, task: Task, labels: Labels, source: Source, pipeline: Pipeline
 ) -> Found:
     template, size = read_template(source.search_file), settings.window_of(pipeline)
+    extra = pipeline.value_fields.merged(ValueFields(others=tuple(filter(None, [labels.id_field]))))
     async with (
         open_index(settings, task, source.index, source.api_key) as (settings, index, headers),
         aclosing(Upstream(settings)) as upstream,
@@ -195,9 +196,7 @@ async def _from_engine(
                 search = read_search(
                     index, {}, read_body(msgspec.json.encode(filled(template, text)))
                 )
-                widening = widen(
-                    search, size, fields, pipeline.value_fields, upstream.is_elasticsearch
-                )
+                widening = widen(search, size, fields, extra, upstream.is_elasticsearch)
                 reply = await upstream.fetch(call.with_body(widening.body))
                 if reply.status != 200:
                     cause = reply.body[:300].decode(errors="replace")
@@ -209,12 +208,6 @@ async def _from_engine(
                 raise Problem(f"That search would not be reranked: {reason.outcome}") from None
             ids = [hit.id for hit in response.hits]
             if labels.id_field:
-                sources = (
-                    msgspec.json.decode(response.hit(at)["_source"]) for at in range(len(ids))
-                )
-                ids = [
-                    str(value_at(s, labels.id_field) or id_)
-                    for s, id_ in zip(sources, ids, strict=True)
-                ]
+                ids = list(map(as_id, response.field_values[labels.id_field]))
             scores = np.array([hit.score or 0 for hit in response.hits], np.float64)
             yield query, ids, Window(text, response.texts, scores, response.field_values)

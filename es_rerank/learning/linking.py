@@ -71,7 +71,7 @@ async def relink(
         for used in (slice(None), ~held_out)
     )
     link = Link(
-        **next_version(incumbent),
+        **next_version(path, incumbent),
         picture_model=picture_model,
         text_model=embedder.key("").hex(),
         centre=tuple(centre.tolist()),

@@ -8,7 +8,7 @@ import numpy as np
 
 from es_rerank.errors import Problem
 from es_rerank.learning.cases import Case, Contest
-from es_rerank.pipeline.model_files import M, ModelFile
+from es_rerank.pipeline.model_files import M, ModelFile, kept_as
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import DEFAULT
 from es_rerank.pipeline.stages.learned import Feature, Learned, LinearModel
@@ -65,11 +65,18 @@ def retrain(
     incumbent = incumbent_in(path, LinearModel)
     training, held_out = ([c for c in cases if c.is_held_out == side] for side in (False, True))
     has_labels = any(case.is_judged for case in cases)
+    if incumbent and incumbent.had_labels and not has_labels:
+        raise Problem(f"No query has a label, and {path} was trained with some. It is as it was.")
     held_out = [_taught(case, teacher) if not has_labels else case for case in held_out]
     if not (training and (held_out := [case for case in held_out if case.is_judged])):
         raise Problem("There are too few queries to hold a third of them out.")
     weights = fit(*examples(training, teacher), alpha).round(6).tolist()
-    model = LinearModel(**next_version(incumbent), stages=FEATURES, weights=tuple(weights))
+    model = LinearModel(
+        **next_version(path, incumbent),
+        stages=FEATURES,
+        weights=tuple(weights),
+        had_labels=has_labels,
+    )
 
     def qualities(score: Scorer) -> list[float]:
         return [case.quality(best_first(score(case)).tolist()) for case in held_out]
@@ -94,6 +101,8 @@ def incumbent_in(path: Path, kind: type[M]) -> M | None:
         raise Problem(f"It will not replace what it cannot read: {error}") from None
 
 
-def next_version(incumbent: ModelFile | None) -> dict[str, Any]:
+def next_version(path: Path, incumbent: ModelFile | None) -> dict[str, Any]:
     version = incumbent.version + 1 if incumbent else 1
+    while kept_as(path, version).exists():  # Someone has gone back to an older one.
+        version += 1
     return {"format": 1, "version": version, "trained_at": now().isoformat()}

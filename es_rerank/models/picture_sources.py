@@ -120,9 +120,11 @@ def _decoded(data: bytes) -> Image.Image | None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            opened = Image.open(io.BytesIO(data), formats=_FORMATS)
+            opened: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if opened.width * opened.height > MAX_PIXELS:
             return None
+        if opened.mode == "I;16":  # Converting would clip it to white.
+            opened = opened.point(lambda level: level / 256).convert("L")
         opened.thumbnail(_LARGEST_NEEDED)  # For a JPEG, this also spares most of the decoding.
         upright = ImageOps.exif_transpose(opened).convert("RGBA")
         # What is transparent is shown on white, as a shop would show it.

@@ -1,6 +1,7 @@
 """Getting the vectors of a window's pictures: from the hits, the store, or the model in time."""
 
 import asyncio
+import statistics
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -63,8 +64,8 @@ async def fill_pictures(models: Models, values: Sequence[object]) -> int:
 
 
 def stacked(vectors: Sequence[Floats | None]) -> Floats:
-    """(n, d) of unit length, with zeros for a hit that has none, or one of another length."""
-    size = next((len(vector) for vector in vectors if vector is not None), 1)
+    """(n, d) of unit length, with zeros for a hit that has none, or one of an odd length."""
+    size = statistics.mode([len(vector) for vector in vectors if vector is not None] or [1])
     rows = [v if v is not None and len(v) == size else np.zeros(size) for v in vectors]
     return unit(np.array(rows).reshape(len(rows), size))
 

@@ -37,9 +37,13 @@ class ModelFile(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def save(self, path: Path) -> None:
         """Each version is also kept under its number. A proxy never sees half a file."""
         data, draft = msgspec.json.format(msgspec.json.encode(self)), Path(f"{path}.{os.getpid()}")
-        path.with_suffix(f".v{self.version}{path.suffix}").write_bytes(data)
+        kept_as(path, self.version).write_bytes(data)
         draft.write_bytes(data)
         draft.replace(path)
+
+
+def kept_as(path: Path, version: int) -> Path:
+    return path.with_suffix(f".v{version}{path.suffix}")
 
 
 M = TypeVar("M", bound=ModelFile)

@@ -9,6 +9,7 @@ import numpy as np
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.response import Hit
+from es_rerank.protocol.retrievers import Compound, read_tree
 
 Json = dict[str, Any]
 
@@ -64,7 +65,12 @@ class Evaluation(msgspec.Struct):
     def first_page(self, search: Body) -> Body:
         if search.values.keys() & _FORBIDDEN:
             raise skipped("unknown_option")
-        return search.changed({"size": self.size, "_source": False})
+        size = self.size
+        if "retriever" in search.values and isinstance(
+            root := read_tree(search.values, {}), Compound
+        ):
+            size = min(size, root.rank_window_size)
+        return search.changed({"size": size, "_source": False})
 
 
 def pinned(request: Json, hits: Sequence[Hit]) -> Json:

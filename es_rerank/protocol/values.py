@@ -43,10 +43,22 @@ def value_at(members: Document, path: str) -> Any:
     for key, value in members.items():
         if key == path or path.startswith(f"{key}."):
             for step in path[len(key) :].split(".")[1:]:
-                value = value.get(step) if isinstance(value, dict) else None
+                value = _member(value, step)
             if value is not None:
                 return value
     return None
+
+
+def _member(value: Any, name: str) -> Any:
+    """Of an array of objects it is their values in one array, as the engine indexes them."""
+    if isinstance(value, list):
+        return [found for each in value for found in as_list(_member(each, name))] or None
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def as_id(value: Any) -> str:
+    """Empty if there is none."""
+    return str(next(iter(as_list(value)), ""))
 
 
 def as_timestamp(value: Any) -> float:

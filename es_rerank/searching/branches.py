@@ -108,6 +108,8 @@ class Branches:
         name, pipeline = request.name, request.pipeline
         if reranker.inference_id is not None:
             name, pipeline = settings.scorer_named(reranker.inference_id)
+        if not pipeline.stages:
+            return hits
         judged = await self._judged(name, pipeline, reranker.inference_text, reranker.field, hits)
         if judged is None:
             return hits

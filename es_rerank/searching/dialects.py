@@ -21,7 +21,7 @@ def translated(
     if not has_extension and "retriever" not in body.values:
         return body
     index = index or params.get("index", "")
-    reranking.choose(call, index, body)  # With reranking off, the engine gets it untouched.
+    reranking.require_on(call, index, body)
     if "retriever" in body.values:
         root = read_tree(body.values, params)
         if isinstance(root, Compound):

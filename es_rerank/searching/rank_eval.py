@@ -57,13 +57,16 @@ class RankEvalEndpoint:
             search, is_template = evaluation.search_of(request)
             if is_template:
                 search = await self.single.render(call, search)
-            page = evaluation.first_page(search)
+            given = evaluation.first_page(search)
+            # It is assigned as any search is, but the visit is never ended, so leaves no record.
+            page, _ = await self.single.visits.begin(call, index, {}, given)
         except KeepEngineOrder as reason:
             return request, reason.outcome
         asking = call.with_json(page.encode())
         answer = await self.single.answer(asking, index, page)
         [outcome] = answer.outcomes
-        if isinstance(answer, Forward) and answer.call is asking and not search.had_options:
+        is_as_written = page.values == given.values and not search.had_options
+        if isinstance(answer, Forward) and answer.call is asking and is_as_written:
             return request, outcome
         if (reply := await held(answer, self.upstream)).status != 200:
             return _failing(request, search), outcome

@@ -92,7 +92,7 @@ class Reranking:
         self.admission = Admission()
 
     def choose(self, call: Call, index: str, body: Body) -> Request:
-        """Raises HttpError for a bad option, and KeepEngineOrder if reranking is off."""
+        """Raises HttpError for a bad option."""
         settings = self.settings
         options = read_options(call.own_headers, body)
         given = body.assignment
@@ -106,8 +106,6 @@ class Reranking:
             pipeline = settings.pipeline_named(name)
         except Problem as problem:
             raise bad_request(str(problem)) from None
-        if not pipeline.stages:
-            raise skipped("pipeline_off")
         if given and given.parameter and given.value is not None:
             pipeline = with_parameter(pipeline, given.parameter, given.value)
         window = (
@@ -116,11 +114,19 @@ class Reranking:
         deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
         return Request(name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options)
 
+    def require_on(self, call: Call, index: str, body: Body) -> None:
+        """An experiment's `off` is not enough: a syntax that works without it must work with it."""
+        either = body, replace(body, assignment=None)
+        if not any(self.choose(call, index, each).pipeline.stages for each in either):
+            raise skipped("pipeline_off")
+
     async def plan(self, call: Call, index: str, params: dict[str, str], body: Body) -> Plan:
         """Raises KeepEngineOrder if the search should go to the engine as it is."""
         with never_fatal():
             index = index or params.get("index", "")
             request = self.choose(call, index, body)
+            if not request.pipeline.stages:
+                raise skipped("pipeline_off")
             search = read_search(index, params, body, self.settings.also_rerank)
             if search.start >= request.window:
                 raise skipped("past_window")

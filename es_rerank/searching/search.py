@@ -38,7 +38,8 @@ class SearchEndpoint:
                 if not is_template:
                     return await self._visited(call, index, body)
                 templates.require_known_params(read_params(call.query))
-                self.reranking.choose(call, index, body)  # With reranking off, this is all.
+                if not self.visits.are_logged:
+                    self.reranking.require_on(call, index, body)
                 rendered = await self.render(call, body)
                 plain = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
                 plain = plain.without(templates.IGNORED_PARAMS).with_body(rendered.encode())

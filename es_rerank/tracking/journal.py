@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -19,7 +18,6 @@ Args = TypeVarTuple("Args")
 _ROUND_SECONDS = 0.5
 _BATCH = 500
 _MAX_UNWRITTEN_BYTES = 32 * 2**20
-_CHECK_INDICES_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -83,24 +81,23 @@ class Journal:
 
     async def _deliver(self) -> None:
         """Workers may send the same records, as the engine keeps one of each id."""
-        checked_at, has_retried = None, False
+        has_indices = has_retried = False
         while True:
             try:
                 if not has_retried:  # The indices may have been put right since the last run.
                     await self._on_disk(self._spool.retry_refused)
                     has_retried = True
                 waiting = await self._on_disk(self._spool.oldest, _BATCH)
-                if not checked_at or (
-                    waiting and time.monotonic() > checked_at + _CHECK_INDICES_SECONDS
-                ):
+                # Before each batch, which would bring a deleted index back without its mapping.
+                if waiting or not has_indices:
                     await self._records.create_indices()
-                    checked_at = time.monotonic()
+                    has_indices = True
                 if waiting:
                     await self._send(waiting)
                 self._breakers[1].succeeded()
             except Problem as problem:
                 self._breakers[1].failed(problem)
-                waiting, checked_at = [], None
+                waiting = []
             await asyncio.sleep(0 if len(waiting) == _BATCH else _ROUND_SECONDS)
 
     async def _send(self, waiting: list[Record]) -> None:

@@ -17,6 +17,7 @@ from es_rerank.engine.upstream import Upstream
 from es_rerank.errors import Problem
 from es_rerank.feedback.experiments import State
 from es_rerank.feedback.impressions import Impression
+from es_rerank.feedback.pages import FirstPages
 from es_rerank.mappings import mapping
 from es_rerank.protocol.body import UNREADABLE, Document
 from es_rerank.protocol.errors import HttpError
@@ -80,7 +81,15 @@ class Records:
     async def create_indices(self) -> None:
         for kind in KINDS:
             path = f"/{self._prefix}_{kind}"
-            if (await self._send("HEAD", path, allowed=(200, 404)))[0] == 404:
+            status, mapped = await self._send(
+                "GET", f"{path}/_mapping/field/query_id", allowed=(200, 404)
+            )
+            if b'"text"' in mapped:
+                raise Problem(
+                    f"{path[1:]} has query_id as text, so events cannot be matched to searches. "
+                    "Reindex or delete it."
+                )
+            if status == 404:
                 definition = msgspec.json.encode(mapping(f"ubi_{kind}"))
                 status, answer = await self._send("PUT", path, definition, allowed=(200, 400))
                 if status == 400 and b"already_exists" not in answer:
@@ -128,29 +137,20 @@ class Records:
 
     async def impressions(self, filters: list[Any]) -> AsyncIterator[list[Impression]]:
         """The first pages that pass the filters, with their events, a batch at a time."""
-        seen = set[tuple[str | None, str | None]]()
-        async for records in self._read("queries", filters, QueryRecord):
-            firsts = []
-            for record in records:
-                # A search that was sent again under the same id counts once.
-                if (
-                    not record.es_rerank.start
-                    and (key := (record.query_id, record.client_id)) not in seen
-                ):
-                    seen.add(key)
-                    firsts.append(record)
+        pages, newest_first = FirstPages(), {"timestamp": "desc"}
+        async for records in self._read("queries", filters, QueryRecord, newest_first):
             events = defaultdict[str | None, list[Event]](list)
-            of_these = {"terms": {"query_id": [record.query_id for record in firsts]}}
+            of_these = {"terms": {"query_id": [record.query_id for record in records]}}
             async for batch in self._read("events", [of_these], Event):
                 for event in batch:
                     events[event.query_id].append(event)
-            yield [Impression.of(record, events[record.query_id]) for record in firsts]
+            yield pages.among(records, events)
 
-    async def _read(self, kind: str, filters: list[Any], type_: type[T]) -> AsyncIterator[list[T]]:
-        call, search = (
-            Call("POST", "/", "", self._headers),
-            {"query": {"bool": {"filter": filters}}},
-        )
+    async def _read(
+        self, kind: str, filters: list[Any], type_: type[T], sort: object = "_doc"
+    ) -> AsyncIterator[list[T]]:
+        call = Call("POST", "/", "", self._headers)
+        search = {"query": {"bool": {"filter": filters}}, "sort": sort}
         async with aclosing(
             scroll(self._upstream, call, f"{self._prefix}_{kind}", search)
         ) as pages:

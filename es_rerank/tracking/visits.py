@@ -22,7 +22,7 @@ from es_rerank.protocol.query_text import MAX_QUERY_CHARS, read_q, read_query
 from es_rerank.protocol.response import Hit
 from es_rerank.protocol.search import read_page
 from es_rerank.protocol.ubi import Asked, QueryRecord, Served, Trial, now, read_asked
-from es_rerank.protocol.values import value_at
+from es_rerank.protocol.values import as_id, value_at
 from es_rerank.storage.spool import Record
 from es_rerank.tracking.journal import Journal
 from es_rerank.tracking.steering import Run, Steering
@@ -35,6 +35,7 @@ class Visit:
     asked: Asked
     index: str
     start: int
+    size: int
     session: str | None
     experiment: str | None
     trial: Trial | None
@@ -52,6 +53,7 @@ class Visits:
     ) -> None:
         self._upstream, self._journal, self._steering = upstream, journal, steering
         self._engine_logs: bool | None = None
+        self.are_logged = journal is not None
 
     async def begin(
         self, call: Call, index: str, params: Mapping[str, str], body: Body
@@ -81,13 +83,14 @@ class Visits:
         if options.pipeline is None and (run := self._run_for(index)):
             assignment, trial = self._assign(run, units[run.experiment.unit], asked.user_query)
             name, body = run.name, replace(body, assignment=assignment)
-        if not (has_ubi or trial):
-            return body, None
-        start = 0
+        start, size = 0, 1
         with suppress(KeepEngineOrder):
-            start = read_page(params, body.values)[0]
+            start, size = read_page(params, body.values)
+        if not (has_ubi or (trial and size)):
+            return body, None
         session = str(units["session"])[:100] if units["session"] else None
-        return body, Visit(asked, index, start, session, name, trial, time.perf_counter(), has_ubi)
+        began = time.perf_counter()
+        return body, Visit(asked, index, start, size, session, name, trial, began, has_ubi)
 
     def end(self, visit: Visit, answer: bytes, outcome: Outcome) -> tuple[bytes, Outcome]:
         """The answer with its `query_id`. One that is not a page of results stays as it is."""
@@ -101,7 +104,7 @@ class Visits:
             ext = decode_members(members.get("ext", b"{}"))
         except UNREADABLE:
             return answer, outcome
-        if self._journal:
+        if self._journal and visit.size:  # A search for facets alone shows nothing to click.
             self._journal.note([_record(visit, hits[:_MAX_LOGGED_HITS], outcome)])
             metrics.events("search").inc(not visit.start)
         if not visit.has_ubi:
@@ -154,7 +157,10 @@ def _typed(params: Mapping[str, str], body: Body) -> str:
 
 def _record(visit: Visit, hits: Sequence[Hit], outcome: Outcome) -> Record:
     field, trial = visit.asked.object_id_field, visit.trial
-    ids = [str(value_at(hit.source, field) or hit.id) if field else hit.id for hit in hits]
+    ids = [
+        as_id(value_at(hit.source, field) or value_at(hit.fields, field)) if field else hit.id
+        for hit in hits
+    ]
     milliseconds = round((time.perf_counter() - visit.began) * 1000, 1)
     if trial:
         trial = replace(trial, teams=trial.teams[: len(hits)])

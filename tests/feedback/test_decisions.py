@@ -141,3 +141,17 @@ def test_clicks_are_corrected_for_position(bias):
     grades, found = counts.judgments()
     assert found == pytest.approx(bias, abs=0.1)
     assert grades["the query"] == pytest.approx(merits, abs=0.05)
+
+
+def test_a_rollout_waits_while_its_guards_have_no_events():
+    rollout, phases = Rollout(("old", "new"), min_users=20), Phases()
+    assert simulate(rollout, lambda _: [], 2, phases=phases)[-1].step == 0
+    assert "No event" in report("name", rollout, State(), phases).phases[0].warnings[0]
+    unguarded = Rollout(("old", "new"), min_users=20, guards={"latency_ms": 100})
+    assert simulate(unguarded, lambda _: [], 2)[-1].step == 2
+
+
+def test_a_pause_does_not_count_towards_a_step():
+    rollout = Rollout(("old", "new"))
+    paused = steer(rollout, State(since=100), "pause", 110)
+    assert steer(rollout, paused, "resume", DAY).since == DAY - 10

@@ -152,3 +152,19 @@ def test_bad_events_and_other_sites_are_refused(logging):
         allowed = proxy.send(method, "/_rerank/events", click(), {"Origin": SHOP})
         assert allowed.headers["Access-Control-Allow-Origin"] == SHOP
     assert proxy.metric("events_total") == 1
+
+
+def test_an_index_that_is_deleted_comes_back_with_its_mapping(engine, logging, events_prefix):
+    _, proxy = logging
+    index = f"/{events_prefix}_events"
+    for _ in range(2):
+        post(proxy, click())
+        stored(engine, events_prefix, "events", 1)
+        assert b'"text"' not in engine.get(f"{index}/_mapping").data
+        engine.send("DELETE", index)
+
+    engine.send("PUT", f"{index}/_doc/1", click("another program's"))
+    post(proxy, click())
+    eventually(lambda: "query_id as text" in proxy.log.read_text())
+    engine.send("DELETE", index)
+    assert stored(engine, events_prefix, "events", 1) == [click()]

@@ -123,3 +123,9 @@ def test_an_invalid_evaluation_gets_the_engines_error(engine, proxy, library, ch
     ours, theirs = (each.send("POST", f"/{library}/_rank_eval", body) for each in (proxy, engine))
     # A message says where in the body the fault is, which the proxy's searches have moved.
     assert re.sub(rb"\[\d+:\d+\]", b"", ours.data) == re.sub(rb"\[\d+:\d+\]", b"", theirs.data)
+
+
+def test_a_tree_is_rated_down_to_its_window(proxy, library):
+    body = evaluation(library, {"dcg": {"k": 20}}, {"request": rendered(FUSION)})
+    measured = proxy.send("POST", f"/{library}/_rank_eval", body).json
+    assert len(measured["details"]["0"]["hits"]) == 10

@@ -147,3 +147,7 @@ def test_an_endless_answer_is_cut_short(hosts, monkeypatch, size, pause):
     with contextlib.suppress(Unreachable):
         assert load(f"{allowed.url}/public/a", sources) is None
     assert time.monotonic() - start < 2
+
+
+def test_sixteen_bit_grey_keeps_its_shade():
+    assert load(inline(encoded(100 * 256, mode="I;16"))).getpixel((0, 0)) == (100, 100, 100)

@@ -4,7 +4,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from es_rerank.protocol.values import as_timestamp
+from es_rerank.protocol.values import as_timestamp, value_at
 
 
 @pytest.mark.parametrize(
@@ -27,3 +27,9 @@ def test_dates(value):
 @pytest.mark.parametrize("value", [None, [], "01/02/2020", "soon", {"gte": 1}, True])
 def test_unclear_dates_are_unknown(value):
     assert math.isnan(as_timestamp(value))
+
+
+def test_a_path_leads_through_arrays_of_objects():
+    source = {"images": [{"url": "a"}, {"alt": "none"}, {"url": ["b", "c"]}]}
+    assert value_at(source, "images.url") == ["a", "b", "c"]
+    assert value_at(source, "images.size") is None

@@ -19,6 +19,7 @@ class LinearModel(ModelFile, frozen=True, kw_only=True):
     stages: Annotated[tuple[Feature, ...], msgspec.Meta(min_length=1)]
     weights: tuple[Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)], ...]
     """One for each stage's part in the score."""
+    had_labels: bool = False
 
     def __post_init__(self) -> None:
         if len(self.weights) != len(self.stages):

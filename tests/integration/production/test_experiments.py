@@ -21,8 +21,9 @@ def wanted(query, hit):
 @pytest.fixture
 def experiment(engine, warm_cache, events_prefix):
     @contextmanager
-    def start(definition):
+    def start(definition, more=""):
         config = f"""
+            {more}
             log_events = true
             events_prefix = "{events_prefix}"
             admin_token = "sesame"
@@ -153,3 +154,60 @@ def test_the_tuner_moves_a_parameter_that_searches_then_get(engine, experiment, 
             proxy.search(library, {"query": QUERY}).ids
             == engine.search(library, {"query": QUERY}).ids
         )
+
+
+RRF = {"retriever": {"rrf": {"retrievers": [{"standard": {"query": QUERY}}] * 2}}}
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        RRF,
+        {"retriever": {"text_similarity_reranker": RRF | {"field": "body", "inference_text": "a"}}},
+        {"query": QUERY, "ext": {"rerank": {"query_context": {"query_text": "rivers"}}}},
+    ],
+)
+def test_other_syntaxes_work_in_an_off_variant(experiment, library, search):
+    with experiment('type = "split", pipelines = ["off", "reverse"]') as proxy:
+        users = [proxy, *(proxy.using({"X-Rerank-User": str(user)}) for user in range(12))]
+        responses = [user.search(library, search) for user in users]
+    assert {len(response.hits) for response in responses} == {10}
+    assert any("variant=0" in response.outcome for response in responses)
+
+
+def test_templates_and_rank_eval_follow_a_rollout(engine, experiment, library):
+    if not {"lang-mustache", "rank-eval"} <= engine.modules:
+        pytest.skip("this distribution has neither templates nor _rank_eval")
+    definition = 'type = "rollout", pipelines = ["off", "reverse"], steps = [0.1, 1]'
+    with experiment(definition, 'pipeline = "off"') as proxy:
+        trial(proxy, "advance")
+        served = proxy.search(library, search := {"query": QUERY, "ext": {"ubi": {}}})
+        assert served.outcome.startswith("applied; pipeline=reverse")
+        templated = proxy.send("POST", f"/{library}/_search/template", {"source": search})
+        assert templated.ids == served.ids
+        rated = {"requests": [{"id": "a", "request": search, "ratings": []}], "metric": {"dcg": {}}}
+        details = proxy.send("POST", f"/{library}/_rank_eval", rated).json["details"]["a"]
+        assert [hit["hit"]["_id"] for hit in details["hits"]] == served.ids
+
+
+def test_a_search_counts_once_with_all_of_its_pages(experiment, library):
+    def search(user, action=None, params="", **more):
+        body = {"query": QUERY, "ext": {"ubi": {"client_id": str(user)}}} | more
+        query_id = proxy.search(library, body, params).json["ext"]["ubi"]["query_id"]
+        where = {"object": {"object_id": "sku"}, "position": {"ordinal": 2}}
+        event = {"action_name": action, "timestamp": "2030-01-01", "event_attributes": where}
+        if action:
+            proxy.send("POST", "/_rerank/events", event | {"query_id": query_id})
+
+    def figures():
+        variants = [variant for phase in trial(proxy)["phases"] for variant in phase["variants"]]
+        names = "ctr", "mrr", "conversion"
+        values = [[v["metrics"].get(name, {}).get("value") for name in names] for v in variants]
+        return sum(variant["searches"] for variant in variants), values
+
+    with experiment('type = "split", pipelines = ["off", "same"]') as proxy:
+        for user in range(30):
+            search(user, size=0)
+            search(user, "click", "?filter_path=hits.hits._source")
+            search(user, "purchase", **{"from": 10})
+        eventually(lambda: figures() == (30, [[1, 0.5, 1]] * 2))

@@ -117,6 +117,13 @@ def test_a_model_is_swapped_in_without_a_restart_and_only_if_it_wins(
             (tmp_path / "ranker.v2.json").read_text()
         )
 
+        assert "was trained with some" in command(*unlabelled).stderr
+
+        model.write_bytes((tmp_path / "ranker.v1.json").read_bytes())
+        again = command("train", tmp_path / "judged.csv", "--output", model)
+        assert "Wrote version 3" in again.stdout
+        eventually(lambda: is_good() and "Version 3" in proxy.log.read_text())
+
         model.write_text("{")
         eventually(lambda: is_good() and "goes on serving" in proxy.log.read_text())
     assert "cannot read" in command(*unlabelled).stderr
