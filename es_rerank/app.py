@@ -37,7 +37,7 @@ from es_rerank.storage.spool import Spool
 from es_rerank.tls import listening_context, load_certificate
 from es_rerank.tracking.journal import Journal
 from es_rerank.tracking.records import Records
-from es_rerank.tracking.steering import Steering, runs_of
+from es_rerank.tracking.steering import Steering
 from es_rerank.tracking.visits import Visits
 
 FINISH_SECONDS = 25
@@ -121,7 +121,7 @@ class App:
             self._settings = self._catalogue.settings = self._reranking.settings = settings
             self.writes.settings = self.own.settings = settings
             if self._parts.steering:
-                self._parts.steering.runs = runs_of(settings)
+                self._parts.steering.configure(settings)
             metrics.reloads("applied").inc()
             log.info("The settings have been reloaded.")
 

@@ -46,7 +46,7 @@ class Finding:
 
 async def check(settings: Settings, index: str | None, key: str | None) -> AsyncGenerator[Finding]:
     """Without an index, it looks at the few that have the most documents."""
-    call = Call("GET", "/", "", command_headers(settings.upstream_urls()[0], key), is_read=True)
+    call = Call("GET", "/", "", command_headers(settings, key), is_read=True)
     async with AsyncExitStack() as stack:
         upstream = await stack.enter_async_context(aclosing(Upstream(settings)))
         models = await stack.enter_async_context(open_models(settings))

@@ -14,7 +14,7 @@ import numpy as np
 
 from es_rerank.errors import Problem
 from es_rerank.pipeline import safeguards
-from es_rerank.pipeline.reranker import Reranker
+from es_rerank.pipeline.reranker import NO_DEADLINE_SECONDS, Reranker
 from es_rerank.pipeline.texts import window_of_texts
 from es_rerank.protocol.options import MAX_WINDOW
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
@@ -26,7 +26,6 @@ from es_rerank.settings import Settings, load_settings
 T = TypeVar("T")
 
 # Nobody waits behind a library call, so every stage gets the time that it needs.
-_NO_DEADLINE_SECONDS = 86_400
 
 
 class Ranked(NamedTuple):
@@ -146,7 +145,7 @@ async def rerank_texts(
             raise skipped("pipeline_off")
         safeguards.check_query(query)
         await reranker.models.load(pipeline)
-        result = await reranker.rank(reranker.begin(pipeline, query, _NO_DEADLINE_SECONDS), window)
+        result = await reranker.rank(reranker.begin(pipeline, query, NO_DEADLINE_SECONDS), window)
         if result.fallback and isinstance(result.fallback.__cause__, Problem):
             raise result.fallback.__cause__
         order, final = given[result.ranking.order], result.ranking.scores

@@ -42,7 +42,7 @@ def open_ledger(settings: Settings, workers_folder: Path | None) -> Ledger | Non
 @asynccontextmanager
 async def open_reranker(settings: Settings) -> AsyncIterator[Reranker]:
     """For searches, which go on without a store that fails."""
-    # Queries are too short to gain from a GPU, and so `default` never imports torch.
+    # The embedder stays on the CPU, as queries are too short to gain from a GPU.
     shelf = Shelf(_embedders(settings, "cpu"), _cross_encoders(settings), _pictures(settings))
     budget = Budget(settings.threads, settings.memory_max_mb * 10**6, settings.cache_seconds)
     with closing(ForgivingStore(open_store(settings))) as store:

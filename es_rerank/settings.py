@@ -21,7 +21,7 @@ from es_rerank.pipeline.parameters import with_parameter
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import BUILT_IN, CROSS_ENCODER_ALONE, EMBEDDER_ALONE
 from es_rerank.protocol.options import DeadlineMs, WindowSize
-from es_rerank.protocol.paths import index_names, matches
+from es_rerank.protocol.paths import covers
 from es_rerank.protocol.search import OptIn
 from es_rerank.protocol.values import FieldName
 
@@ -169,12 +169,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         ]
 
     def for_index(self, expression: str) -> IndexSettings:
-        """The first section whose pattern covers every name that the search asks for."""
-        names = index_names(expression or "_all")
-        for pattern, section in self.indices.items():
-            if all(matches(pattern, name) for name in names):
-                return section
-        return IndexSettings()
+        sections = (each for pattern, each in self.indices.items() if covers(pattern, expression))
+        return next(sections, IndexSettings())
 
     def upstream_urls(self) -> list[URL]:
         """One for each node. Commands take their credentials from the first."""

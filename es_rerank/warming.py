@@ -32,7 +32,7 @@ class Progress(Tally):
 async def warm(
     settings: Settings, index: str, report: Callable[[Progress], None], api_key: str | None = None
 ) -> Progress:
-    call = Call("POST", "/", "", command_headers(settings.upstream_urls()[0], api_key))
+    call = Call("POST", "/", "", command_headers(settings, api_key))
     async with AsyncExitStack() as stack:
         upstream = await stack.enter_async_context(aclosing(Upstream(settings)))
         models = await stack.enter_async_context(open_models(settings))

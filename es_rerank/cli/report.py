@@ -59,9 +59,7 @@ def report(
         if json:
             require_writable(json)
         async with aclosing(Upstream(settings)) as engine:
-            records = Records(
-                settings, engine, command_headers(settings.upstream_urls()[0], api_key)
-            )
+            records = Records(settings, engine, command_headers(settings, api_key))
             stored = await records.states([each.id for each in runs])
             for name, id_, definition in runs:
                 phases, _ = await read_phases(records, of_run(id_))

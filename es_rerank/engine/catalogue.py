@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cachetools import TTLCache
+from msgspec.structs import replace
 
 from es_rerank.engine.messages import Call
 from es_rerank.engine.upstream import Upstream
@@ -42,7 +43,7 @@ class FieldCatalogue:
         self, call: Call, index: str, patience: float | None = _PATIENCE_SECONDS
     ) -> TextFields | None:
         """None if the engine will not say, or not soon: the text is then guessed from the hits."""
-        key = call.caller(), index
+        key = replace(call, own_headers={}).caller(), index  # As the engine sees the caller.
         entry = self._entries[key] = self._entries.get(key) or _Entry()
         if not entry.lookup and time.monotonic() > entry.fresh_until:
             entry.lookup = asyncio.create_task(self._look_up(call, index, entry))

@@ -22,7 +22,7 @@ class Nodes:
     def use(self, addresses: Sequence[str]) -> None:
         self.addresses = list(addresses)
         for address in self._down.keys() - addresses:
-            self._stop_watching(address)
+            self._down.pop(address).cancel()
 
     def in_turn(self) -> list[str]:
         """Those that are down come too: with no other left, one may just have come back."""
@@ -32,24 +32,27 @@ class Nodes:
     def is_up(self, address: str) -> bool:
         return address not in self._down
 
-    def failed(self, address: str, cause: str) -> None:
+    def failed(self, address: str, cause: str, *, was_slow: bool) -> None:
         metrics.failures("engine").inc()
         if address in self.addresses and address not in self._down:
-            log.warning("Cannot reach the engine at %s: %s", address, cause)
-            metrics.breaker_open("engine").inc()
-            self._down[address] = asyncio.create_task(self._watch(address))
+            self._down[address] = asyncio.create_task(self._watch(address, cause, was_slow))
 
     def answered(self, address: str) -> None:
         if address in self._down:
-            log.info("The engine at %s answers again.", address)
-            self._stop_watching(address)
+            self._down.pop(address).cancel()
 
-    async def _watch(self, address: str) -> None:
-        while True:
-            await asyncio.sleep(_PROBE_SECONDS)
-            if await self._probe(address):
-                self.answered(address)
-
-    def _stop_watching(self, address: str) -> None:
-        metrics.breaker_open("engine").dec()
-        self._down.pop(address).cancel()
+    async def _watch(self, address: str, cause: str, was_slow: bool) -> None:
+        # A slow search is no cause for alarm if its node answers others.
+        if not (was_slow and await self._probe(address)):
+            log.warning("Cannot reach the engine at %s: %s", address, cause)
+            metrics.breaker_open("engine").inc()
+            try:
+                while True:
+                    await asyncio.sleep(_PROBE_SECONDS)
+                    if await self._probe(address):
+                        break
+            finally:
+                metrics.breaker_open("engine").dec()
+                if address in self.addresses:
+                    log.info("The engine at %s answers again.", address)
+        del self._down[address]

@@ -87,7 +87,7 @@ class Upstream:
             except (aiohttp.ClientError, TimeoutError, NotVetted) as error:
                 failure = EngineUnreachable(error)
                 if self._serves_others and (failure.timed_out or not failure.was_sent):
-                    self.nodes.failed(address, failure.cause)
+                    self.nodes.failed(address, failure.cause, was_slow=failure.was_sent)
                 if failure.was_sent:
                     # A kept-alive connection may just have been closed, so it gets one more try.
                     again = [] if any(each.was_sent for each in failures) else [address]
@@ -174,12 +174,12 @@ class Upstream:
         return False
 
 
-def command_headers(url: URL, api_key: str | None) -> Headers:
+def command_headers(settings: Settings, api_key: str | None) -> Headers:
     """For a command's own requests, with the credentials that its user gave."""
     headers = Headers({"Content-Type": "application/json"})
     if api_key:
         headers["Authorization"] = f"ApiKey {api_key}"
-    elif url.user:
+    elif (url := settings.upstream_urls()[0]).user:
         headers["Authorization"] = aiohttp.encode_basic_auth(url.user, url.password or "")
     return headers
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from es_rerank.errors import Problem
 from es_rerank.evaluation import metrics
-from es_rerank.evaluation.searchers import Searcher, Served
+from es_rerank.evaluation.searchers import Searched, Searcher
 from es_rerank.evaluation.significance import holm, paired_randomisation_test
 from es_rerank.evaluation.task import Task
 from es_rerank.pipeline.pipelines import Pipeline
@@ -67,7 +67,7 @@ class Report(msgspec.Struct):
         return {q: own[metric] - baseline[q][metric] for q, own in pipeline.by_query.items()}
 
 
-Results = dict[str, dict[str, Served]]
+Results = dict[str, dict[str, Searched]]
 """By pipeline and query."""
 
 
@@ -164,7 +164,7 @@ def _movement(before: list[str], after: list[str], k: int) -> dict[str, float]:
 
 
 def _summary(
-    name: str, served: dict[str, Served], by_query: dict[str, dict[str, float]]
+    name: str, served: dict[str, Searched], by_query: dict[str, dict[str, float]]
 ) -> PipelineReport:
     names = next(iter(by_query.values()))
     means = {metric: fmean(values[metric] for values in by_query.values()) for metric in names}
@@ -175,6 +175,6 @@ def _summary(
     return PipelineReport(name, means, by_query, median, p95, dict(outcomes.most_common()))
 
 
-def _listed(task: Task, query: str, served: Served, k: int) -> list[Listed]:
+def _listed(task: Task, query: str, served: Searched, k: int) -> list[Listed]:
     grades = task.grades.get(query, {})
     return [Listed(id_, title, grades.get(id_)) for id_, title in list(served.titles.items())[:k]]

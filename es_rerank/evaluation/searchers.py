@@ -26,14 +26,14 @@ _TITLE_CHARS = 90
 
 
 @dataclass(frozen=True, slots=True)
-class Served:
+class Searched:
     titles: dict[str, str]
     """By document id, best first."""
     milliseconds: float
     outcome: str
 
 
-Searcher = Callable[[str, str], Awaitable[Served]]
+Searcher = Callable[[str, str], Awaitable[Searched]]
 """Takes a query's id and a pipeline's name."""
 
 
@@ -41,7 +41,7 @@ Searcher = Callable[[str, str], Awaitable[Served]]
 async def run_searcher(settings: Settings, task: Task, depth: int) -> AsyncIterator[Searcher]:
     run, texts = run_and_texts(task)
 
-    async def search(query: str, pipeline: str) -> Served:
+    async def search(query: str, pipeline: str) -> Searched:
         scores = run.get(query, {})
         ids = list(scores)[:depth]
         window = ids[: settings.window_of(settings.pipeline_named(pipeline))]
@@ -56,7 +56,7 @@ async def run_searcher(settings: Settings, task: Task, depth: int) -> AsyncItera
         )
         milliseconds = (time.perf_counter() - start) * 1000
         ids[: len(window)] = [window[each.position] for each in ranked]
-        return Served({id_: _title(texts[id_]) for id_ in ids}, milliseconds, ranked.outcome)
+        return Searched({id_: _title(texts[id_]) for id_ in ids}, milliseconds, ranked.outcome)
 
     async with open_reranker(settings) as reranker:
         yield search
@@ -84,7 +84,7 @@ async def engine_searcher(
         session = await stack.enter_async_context(aiohttp.ClientSession(headers=headers))
         address = f"{proxy}{index_path(index)}/_search"
 
-        async def search(query: str, pipeline: str) -> Served:
+        async def search(query: str, pipeline: str) -> Searched:
             body = msgspec.json.encode(filled(template, task.queries[query]) | {"size": depth})
             start = time.perf_counter()
             async with session.post(
@@ -98,7 +98,7 @@ async def engine_searcher(
             hits = msgspec.json.decode(data, type=HitsAnswer).hits.hits
             texts = document_texts([hit.source for hit in hits], None)
             titles = {hit.id: _title(text) for hit, text in zip(hits, texts, strict=True)}
-            return Served(titles, milliseconds, r.headers["X-Rerank"])
+            return Searched(titles, milliseconds, r.headers["X-Rerank"])
 
         yield search
 

@@ -53,7 +53,7 @@ async def open_index(
 
             node = await stack.enter_async_context(running_node(await install_opensearch()))
             settings = msgspec.structs.replace(settings, upstream=node)
-        headers = command_headers(settings.upstream_urls()[0], api_key)
+        headers = command_headers(settings, api_key)
         if not index:
             engine = await stack.enter_async_context(aclosing(Upstream(settings)))
             index = await stack.enter_async_context(_temporary_index(engine, headers, task))

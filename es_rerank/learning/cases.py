@@ -25,6 +25,7 @@ from es_rerank.feedback.clicks import ClickCounts
 from es_rerank.pipeline import safeguards
 from es_rerank.pipeline.passes import run_pass
 from es_rerank.pipeline.pipelines import Pipeline
+from es_rerank.pipeline.reranker import NO_DEADLINE_SECONDS
 from es_rerank.pipeline.texts import window_of_texts
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.body import read_body
@@ -41,8 +42,6 @@ from es_rerank.tracking.records import Records
 
 DEPTH = 10
 HELD_OUT_SHARE = 1 / 3
-
-_NO_DEADLINE_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ async def from_clicks(
     """The most frequent of the logged queries, what their clicks say, and the position bias."""
     if not source.index:
         raise Problem("Say whose clicks to use: --index NAME, as the searches name it.")
-    headers, counts = command_headers(settings.upstream_urls()[0], source.api_key), ClickCounts()
+    headers, counts = command_headers(settings, source.api_key), ClickCounts()
     since = {"gte": int((time.time() - days * 86_400) * 1000), "format": "epoch_millis"}
     filters = [{"term": {"es_rerank.index": source.index}}, {"range": {"timestamp": since}}]
     async with aclosing(Upstream(settings)) as upstream:
@@ -157,15 +156,19 @@ async def collect(
             on_query()
             try:
                 safeguards.check_query(text := QueryText(window.query))
-                job = reranker.begin(pipeline, text, _NO_DEADLINE_SECONDS)
+                job = reranker.begin(pipeline, text, NO_DEADLINE_SECONDS)
                 result = await reranker.rank(job, window) if len(ids) > 1 else None
             except KeepEngineOrder:
                 continue
             if result and not result.is_complete:
                 raise Problem(f"A query could not be ranked: {result.outcome('', size).reason}")
-            if result and result.window:
-                grades = labels.grades.get(query, {})
-                cases.append(Case(ids, result.window, grades, labels.subtopics.get(query)))
+            if result and result.window is not None:
+                # A hit without text has no vectors, and holds its place whatever is learnt.
+                ranked = np.flatnonzero([bool(each) for each in result.window.packed or ids])
+                if len(ranked) > 1:
+                    hits = [ids[at] for at in ranked], result.window.take(ranked)
+                    grades = labels.grades.get(query, {})
+                    cases.append(Case(*hits, grades, labels.subtopics.get(query)))
     return cases
 
 

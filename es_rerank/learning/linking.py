@@ -19,6 +19,7 @@ from es_rerank.pipeline.gallery import stacked, with_pictures
 from es_rerank.pipeline.models import Models
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import POINTWISE
+from es_rerank.pipeline.reranker import NO_DEADLINE_SECONDS
 from es_rerank.pipeline.stages.pictures import Link, Pictures
 from es_rerank.pipeline.window import Window
 from es_rerank.protocol.documents import document_texts
@@ -30,7 +31,6 @@ from es_rerank.settings import Settings
 
 MIN_PAIRS, MAX_PAIRS = 30, 20_000
 
-_NO_DEADLINE_SECONDS = 86_400
 _CAPTION_CHARS = 200
 _MAX_JUDGED = 2000
 
@@ -111,7 +111,7 @@ async def _pairs(
     on_progress: Callable[[int, int], None],
 ) -> tuple[Sequence[str], list[str], Floats, str | None]:
     """A picture's text is its document's first line, which is the most like a query."""
-    call = Call("POST", "/", "", command_headers(settings.upstream_urls()[0], api_key))
+    call = Call("POST", "/", "", command_headers(settings, api_key))
     ids, captions, vectors, picture_model, seen = [], [], [], None, 0
     async with aclosing(Upstream(settings)) as upstream:
         fields = await FieldCatalogue(upstream, settings).text_fields(call, index, patience=None)
@@ -125,7 +125,7 @@ async def _pairs(
                 ]
                 window = Window("", texts, np.zeros(len(hits)), {field: values})
                 window, _ = await with_pictures(
-                    models, window, field, False, lambda: _NO_DEADLINE_SECONDS
+                    models, window, field, False, lambda: NO_DEADLINE_SECONDS
                 )
                 assert window.pictures is not None
                 picture_model = picture_model or window.picture_model

@@ -8,7 +8,7 @@ from es_rerank.pipeline.stages.listwise import Coverage, Mmr
 from es_rerank.pipeline.stages.pairwise import Feedback, Smooth, TermFeedback
 from es_rerank.pipeline.stages.pointwise import Bm25, Cosine, Engine, IndexVectors, Maxsim
 from es_rerank.pipeline.window import Window
-from es_rerank.protocol.body import Wishes
+from es_rerank.protocol.directions import Wishes
 from es_rerank.protocol.options import MAX_WINDOW
 from es_rerank.ranking.graph import MAX_COMPLETE
 from es_rerank.ranking.mmr import redundancy

@@ -36,6 +36,8 @@ from es_rerank.storage.recent import ExpiringCache, fingerprints
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
+NO_DEADLINE_SECONDS = 86_400
+
 # Waiting stops at this share of the deadline, to leave time for the last pass.
 _WAITING_SHARE = 0.85
 # A step with another model, or the embedding of cold documents, still to come gets less.

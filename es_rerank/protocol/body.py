@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
+from es_rerank.protocol.directions import Assignment, Wishes
 from es_rerank.protocol.media import require_readable_size
 from es_rerank.protocol.outcome import skipped
 
@@ -19,28 +20,6 @@ UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 """What the JSON parsers raise."""
 
 OWN_KEY = "es_rerank"
-
-
-class Wishes(msgspec.Struct):
-    """What OpenSearch's own extensions asked for."""
-
-    query: str | None = None
-    window: int | None = None
-    lambda_: float | None = None
-    vector_field: str | None = None
-
-
-class Assignment(msgspec.Struct):
-    """What an experiment has decided for a search."""
-
-    pipeline: str
-    parameter: str | None = None
-    value: float | None = None
-    rival: str | None = None
-    """A pipeline to interleave with, by the toss of a coin with this `seed`."""
-    seed: str = ""
-    teams: list[int] = []
-    """It is filled in with who picked each hit: the rival is 0."""
 
 
 class Body(msgspec.Struct, frozen=True):
@@ -66,6 +45,10 @@ class Body(msgspec.Struct, frozen=True):
             values={k: v for k, v in self.values.items() if k not in without} | changes,
             members={k: v for k, v in self.members.items() if k not in without} | encoded,
         )
+
+    def without_extensions(self, names: Container[str]) -> Self:
+        others = {name: value for name, value in self.values["ext"].items() if name not in names}
+        return self.changed({"ext": others} if others else {}, without=["ext"])
 
 
 def read_body(data: bytes) -> Body:

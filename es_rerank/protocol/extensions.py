@@ -5,7 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from es_rerank.protocol.body import Body, Wishes
+from es_rerank.protocol.body import Body
+from es_rerank.protocol.directions import Wishes
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.limits import check_query_length
 from es_rerank.protocol.options import MAX_WINDOW
@@ -38,6 +39,10 @@ class _Mmr(msgspec.Struct, forbid_unknown_fields=True):
     explain: bool = False
 
 
+def has_rerank(body: Body) -> bool:
+    return isinstance(ext := body.values.get("ext"), dict) and "rerank" in ext
+
+
 def as_ordinary_search(body: Body, params: Mapping[str, str]) -> Body:
     """Raises KeepEngineOrder if the engine has been told to do the work itself."""
     if params.get("search_pipeline", body.values.get("search_pipeline", "_none")) != "_none":
@@ -54,9 +59,7 @@ def as_ordinary_search(body: Body, params: Mapping[str, str]) -> Body:
         wishes.lambda_ = 1 - mmr.diversity
         wishes.window = mmr.candidates or min(3 * read_page(params, body.values)[1], MAX_WINDOW)
         wishes.vector_field = mmr.vector_field_path or _vector_field(body.values.get("query"))
-    others = {name: value for name, value in ext.items() if name not in NAMES}
-    ordinary = body.changed({"ext": others} if others else {}, without=["ext"])
-    return msgspec.structs.replace(ordinary, wishes=wishes)
+    return msgspec.structs.replace(body.without_extensions(NAMES), wishes=wishes)
 
 
 def _convert(ext: dict[str, Any], name: str, kind: type[T]) -> T:

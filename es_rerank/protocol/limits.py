@@ -22,7 +22,7 @@ class LimitExceeded(HttpError):
 
 
 def body_too_large(limit: int) -> LimitExceeded:
-    what = f"a search body of more than {limit // 2**20} MiB, compressed or not; see [max_body_mb]"
+    what = f"a body of more than {limit:,} bytes, compressed or not; for searches see [max_body_mb]"
     return LimitExceeded(413, what)
 
 

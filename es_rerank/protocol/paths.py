@@ -74,6 +74,11 @@ def index_names(expression: str) -> list[str]:
     return [name for name in expression.split(",") if not name.startswith("-")]
 
 
+def covers(pattern: str, expression: str) -> bool:
+    """Whether the pattern matches every name that a search of the expression asks for."""
+    return all(matches(pattern, name) for name in index_names(expression or "_all"))
+
+
 def index_path(expression: str) -> str:
     """The raw path of an index expression, for the proxy's own requests."""
     return "/" + quote(expression, safe=",*:")

@@ -11,6 +11,8 @@ from es_rerank.protocol.body import decode_elements, decode_members
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.paths import matches
 
+PRESENTATION_PARAMS = frozenset({"filter_path", "pretty"})
+
 _Path = tuple[str, ...]
 
 

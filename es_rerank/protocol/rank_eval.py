@@ -1,7 +1,6 @@
 """`_rank_eval`: the engine computes every metric, on searches that give the proxy's order."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,9 +8,7 @@ import numpy as np
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.outcome import skipped
 from es_rerank.protocol.response import Hit
-from es_rerank.protocol.retrievers import Compound, read_tree
-
-Json = dict[str, Any]
+from es_rerank.protocol.retrievers import Compound, Json, read_tree
 
 SEARCH_PARAMS = frozenset(
     {"allow_no_indices", "expand_wildcards", "ignore_unavailable", "search_type"}

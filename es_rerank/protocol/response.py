@@ -44,7 +44,7 @@ class Total(msgspec.Struct):
 
 
 class Hits(msgspec.Struct):
-    """For the commands, which read hits without passing them on."""
+    """For reading hits without passing them on."""
 
     hits: list[Hit]
     total: Total = msgspec.field(default_factory=Total)

@@ -78,7 +78,7 @@ class _OneChild(Compound, kw_only=True):
         return [self.retriever]
 
 
-class Reranker(_OneChild, kw_only=True):
+class TextSimilarity(_OneChild, kw_only=True):
     kind = "text_similarity_reranker"
     inference_text: Text
     inference_id: str | None = None
@@ -132,7 +132,7 @@ class Linear(Fusion, kw_only=True):
     normalizer: Normalizer | None = None
 
 
-_KINDS = {each.kind: each for each in (Standard, Knn, Reranker, Diversify, Rrf, Linear)}
+_KINDS = {each.kind: each for each in (Standard, Knn, TextSimilarity, Diversify, Rrf, Linear)}
 
 
 def read_tree(values: Json, params: Mapping[str, str]) -> Retriever:
@@ -199,7 +199,7 @@ def _validate(retriever: Retriever) -> None:
     match retriever:
         case Standard() if retriever.search_after is not None:
             raise invalid("[search_after] cannot be used in children of compound retrievers")
-        case Reranker():
+        case TextSimilarity():
             check_query_length(retriever.inference_text)
         case Diversify() if (retriever.size or 0) > retriever.rank_window_size:
             raise invalid("[diversify] [size] cannot be greater than the [rank_window_size]")

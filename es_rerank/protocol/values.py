@@ -33,9 +33,8 @@ class ValueFields:
     def merged(self, other: "ValueFields") -> "ValueFields":
         dates = tuple(dict.fromkeys((*self.dates, *other.dates)))
         vectors = list(dict.fromkeys(filter(None, (self.vector, other.vector))))
-        return ValueFields(
-            dates, next(iter(vectors), None), (*self.others, *other.others, *vectors[1:])
-        )
+        others = tuple(dict.fromkeys((*self.others, *other.others, *vectors[1:])))
+        return ValueFields(dates, next(iter(vectors), None), others)
 
 
 def value_at(members: Document, path: str) -> Any:

@@ -12,6 +12,7 @@ import msgspec
 from es_rerank.protocol.body import Members, as_list, decode_elements, decode_members
 from es_rerank.protocol.fields import TextFields, prefixes
 from es_rerank.protocol.paths import matches
+from es_rerank.protocol.presentation import PRESENTATION_PARAMS
 from es_rerank.protocol.search import Search, listed
 from es_rerank.protocol.values import ValueFields
 
@@ -21,7 +22,7 @@ NO_TEXT = TextFields({})
 _AGGREGATIONS = {"aggs", "aggregations"}
 _NO_FIELD = "_es_rerank_no_field_"
 
-PAGE_PARAMS = frozenset({"from", "size", "filter_path", "pretty"})
+PAGE_PARAMS = PRESENTATION_PARAMS | {"from", "size"}
 """URL parameters that apply to the page served, so must not reach the widened search."""
 
 

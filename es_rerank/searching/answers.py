@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from aiohttp import web
 
@@ -28,6 +29,10 @@ class Rewritten:
     reply: Reply
     body: bytes
     outcomes: Sequence[Outcome] = ()
+
+    @classmethod
+    def unchanged(cls, reply: Reply, outcome: Outcome) -> Self:
+        return cls(reply, reply.body, [outcome])
 
     def response(self, request: web.BaseRequest, extra: Headers) -> web.Response:
         headers, body = self.reply.headers, self.body

@@ -12,7 +12,7 @@ from es_rerank.protocol.media import require_json_answer
 from es_rerank.protocol.msearch import Item, join_items
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded
 from es_rerank.protocol.paths import read_params
-from es_rerank.protocol.presentation import Presentation
+from es_rerank.protocol.presentation import PRESENTATION_PARAMS, Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.protocol.widening import max_answer_bytes
 from es_rerank.searching.answers import Answer, Forward, Rewritten
@@ -24,7 +24,7 @@ _UNREADABLE_BODY = Outcome("skipped", "unreadable_body")
 
 
 @dataclass(slots=True)
-class Search:
+class Entry:
     original: Item
     """Without the proxy's options."""
     body: Body | None
@@ -55,7 +55,7 @@ class Batch:
     upstream: Upstream
     reranking: Reranking
 
-    async def rerank(self, call: Call, index: str, lead: bytes, searches: list[Search]) -> Answer:
+    async def rerank(self, call: Call, index: str, lead: bytes, searches: list[Entry]) -> Answer:
         """Raises KeepEngineOrder if all of them should go to the engine as they are."""
         start = time.perf_counter()
         params = read_params(call.query)
@@ -78,7 +78,7 @@ class Batch:
             rendered = presentation.render(members, keep_empty=self.upstream.is_elasticsearch)
         return Rewritten(reply, rendered, [search.outcome for search in searches])
 
-    async def _plan(self, call: Call, index: str, search: Search, plans: list[Plan]) -> None:
+    async def _plan(self, call: Call, index: str, search: Entry, plans: list[Plan]) -> None:
         try:
             if search.body:
                 target = target_of(call, index, search.original)
@@ -88,11 +88,11 @@ class Batch:
             search.outcome = reason.outcome
 
     async def _send(
-        self, call: Call, lead: bytes, searches: list[Search]
+        self, call: Call, lead: bytes, searches: list[Entry]
     ) -> tuple[Reply, dict[str, Any]]:
         """Gives each search its response: to the widened form while it has a plan."""
         body = join_items(lead, (search.widened for search in searches))
-        widened = call.widened(body, {"filter_path", "pretty"})
+        widened = call.widened(body, PRESENTATION_PARAMS)
         limit = max_answer_bytes(search.plan.search for search in searches if search.plan)
         reply = await self.upstream.fetch(widened, limit)
         try:
@@ -104,7 +104,7 @@ class Batch:
             raise degraded("widening_failed") from None
         return reply, members
 
-    async def _page(self, search: Search, own_time_from: float) -> None:
+    async def _page(self, search: Entry, own_time_from: float) -> None:
         """Leaves a search that needs a replay with neither plan nor response."""
         if plan := search.plan:
             try:

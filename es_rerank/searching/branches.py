@@ -19,9 +19,9 @@ from es_rerank.protocol.retrievers import (
     Diversify,
     Fusion,
     Linear,
-    Reranker,
     Retriever,
     Rrf,
+    TextSimilarity,
 )
 from es_rerank.protocol.tree_page import Found
 from es_rerank.protocol.values import as_vector
@@ -88,7 +88,7 @@ class Branches:
         lists = [(await self.hits_of(child))[:window] for child in retriever.children]
         if not any(lists):
             return []
-        if isinstance(retriever, Reranker):
+        if isinstance(retriever, TextSimilarity):
             return await self._reranked(retriever, lists[0])
         if isinstance(retriever, Diversify):
             hits = await self._diversified(retriever, lists[0])
@@ -103,7 +103,7 @@ class Branches:
             np.float32(score) >= np.float32(retriever.min_score)
         )
 
-    async def _reranked(self, reranker: Reranker, hits: list[Found]) -> list[Found]:
+    async def _reranked(self, reranker: TextSimilarity, hits: list[Found]) -> list[Found]:
         settings, request = self._reranking.settings, self._request
         name, pipeline = request.name, request.pipeline
         if reranker.inference_id is not None:

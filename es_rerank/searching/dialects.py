@@ -6,7 +6,13 @@ from es_rerank.protocol import extensions
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.leaves import as_plain_search
 from es_rerank.protocol.outcome import skipped
-from es_rerank.protocol.retrievers import Compound, Reranker, Standard, read_tree, require_room
+from es_rerank.protocol.retrievers import (
+    Compound,
+    Standard,
+    TextSimilarity,
+    read_tree,
+    require_room,
+)
 from es_rerank.protocol.search import read_page
 from es_rerank.searching.reranking import Reranking
 from es_rerank.searching.trees import Tree
@@ -21,7 +27,8 @@ def translated(
     if not has_extension and "retriever" not in body.values:
         return body
     index = index or params.get("index", "")
-    reranking.require_on(call, index, body)
+    if not reranking.is_on(call, index, body):
+        raise skipped("pipeline_off")
     if "retriever" in body.values:
         root = read_tree(body.values, params)
         if isinstance(root, Compound):
@@ -36,7 +43,7 @@ def translated(
 
 def _require_known_models(reranking: Reranking, root: Compound) -> None:
     for retriever in root.walk():
-        if isinstance(retriever, Reranker) and retriever.inference_id is not None:
+        if isinstance(retriever, TextSimilarity) and retriever.inference_id is not None:
             try:
                 reranking.settings.scorer_named(retriever.inference_id)
             except Problem:

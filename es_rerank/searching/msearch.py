@@ -1,5 +1,6 @@
 """`_msearch` and `_msearch/template`. Retriever trees run apart from the other searches."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from es_rerank.protocol.media import json_body, require_json_answer
 from es_rerank.protocol.msearch import MAX_WIDENED, Item, join_items, split_items
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded, skipped
 from es_rerank.protocol.paths import read_params
-from es_rerank.protocol.presentation import Presentation
+from es_rerank.protocol.presentation import PRESENTATION_PARAMS, Presentation
 from es_rerank.protocol.response import add_to_took
 from es_rerank.searching.answers import Answer, Forward, Rewritten, held
-from es_rerank.searching.batch import Batch, Search, target_of
+from es_rerank.searching.batch import Batch, Entry, target_of
 from es_rerank.searching.concurrency import a_few_at_a_time
 from es_rerank.searching.dialects import translated
 from es_rerank.searching.reranking import Reranking, never_fatal
@@ -28,7 +29,6 @@ from es_rerank.tracking.visits import Visit
 
 # It keeps a tree's place among the other searches.
 _NOTHING = b'{"size":0,"query":{"match_none":{}}}'
-_PRESENTATION = frozenset({"filter_path", "pretty"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +43,11 @@ class MsearchEndpoint:
             with never_fatal():
                 limit = self.reranking.settings.max_body_bytes
                 lead, items = split_items(json_body(call.headers, call.whole_body, limit))
-                searches = [Search.read(item) for item in items]
+                searches = [Entry.read(item) for item in items]
                 if any(search.body and search.body.had_options for search in searches):
                     call = call.with_body(join_items(lead, (s.original for s in searches)))
-                if len(searches) > MAX_WIDENED:
-                    raise skipped("too_large")
                 if is_template:
+                    self._require_worth_rendering(call, index, searches)
                     searches = await a_few_at_a_time(self._rendered(call, s) for s in searches)
                     call = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
                 visits = [await self._visit(call, index, search) for search in searches]
@@ -57,23 +56,33 @@ class MsearchEndpoint:
                 }
                 if is_template or any(search.is_translated for search in searches):
                     call = call.with_body(join_items(lead, (s.original for s in searches)))
+                if len(searches) > MAX_WIDENED:
+                    raise skipped("too_large")
                 if trees or any(visits):
                     return await self._in_parts(call, index, lead, searches, trees, visits)
                 return await self.plain.rerank(call, index, lead, searches)
         except KeepEngineOrder as reason:
             return Forward(call, [reason.outcome])
         except Refused as refused:
-            return Rewritten(
-                refused.reply, refused.reply.body, [Outcome("skipped", "engine_error")]
-            )
+            return Rewritten.unchanged(refused.reply, Outcome("skipped", "engine_error"))
 
-    async def _rendered(self, call: Call, template: Search) -> Search:
+    def _require_worth_rendering(self, call: Call, index: str, templates: list[Entry]) -> None:
+        if len(templates) > MAX_WIDENED:
+            raise skipped("too_large")
+        if not self.single.visits.are_logged and not any(
+            self.reranking.is_on(call, target_of(call, index, each.original)[0], each.body)
+            for each in templates
+            if each.body
+        ):
+            raise skipped("pipeline_off")
+
+    async def _rendered(self, call: Call, template: Entry) -> Entry:
         if not template.body:
             raise skipped("template")
         body = await self.single.render(call, template.body)
-        return Search(Item(template.original.header, body.encode()), body)
+        return Entry(Item(template.original.header, body.encode()), body)
 
-    async def _visit(self, call: Call, index: str, search: Search) -> Visit | None:
+    async def _visit(self, call: Call, index: str, search: Entry) -> Visit | None:
         with suppress(KeepEngineOrder):
             if search.body:
                 target = target_of(call, index, search.original)
@@ -83,7 +92,7 @@ class MsearchEndpoint:
                 return visit
         return None
 
-    def _tree(self, call: Call, index: str, search: Search) -> Tree | None:
+    def _tree(self, call: Call, index: str, search: Entry) -> Tree | None:
         """Any other dialect is translated where it stands."""
         try:
             if search.body:
@@ -103,15 +112,15 @@ class MsearchEndpoint:
         call: Call,
         index: str,
         lead: bytes,
-        searches: list[Search],
+        searches: list[Entry],
         trees: dict[int, Tree],
         visits: list[Visit | None],
     ) -> Answer:
         start, params = time.perf_counter(), read_params(call.query)
         require_json_answer(call.headers, params)
-        presentation, bare = Presentation.read(params), call.without(_PRESENTATION)
+        presentation, bare = Presentation.read(params), call.without(PRESENTATION_PARAMS)
         others = [
-            Search(Item(search.original.header, _NOTHING), None) if at in trees else search
+            Entry(Item(search.original.header, _NOTHING), None) if at in trees else search
             for at, search in enumerate(searches)
         ]
         try:
@@ -147,8 +156,11 @@ class MsearchEndpoint:
             return reply
 
         try:
-            _, page, outcome = await run_tree(self.reranking, call, tree, send)
-            return page, outcome
+            try:
+                _, page, outcome = await run_tree(self.reranking, call, tree, send)
+                return page, outcome
+            except KeepEngineOrder as reason:
+                return msgspec.Raw((await send(item.body, math.inf)).body), reason.outcome
         except Refused:
             if not errors:
                 raise  # A search that cannot be parsed fails the whole `_msearch`.

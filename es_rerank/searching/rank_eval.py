@@ -12,8 +12,9 @@ from es_rerank.protocol.limits import MAX_SEARCHES, LimitExceeded
 from es_rerank.protocol.media import json_body
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.paths import read_params
-from es_rerank.protocol.rank_eval import SEARCH_PARAMS, Evaluation, Json, pinned
+from es_rerank.protocol.rank_eval import SEARCH_PARAMS, Evaluation, pinned
 from es_rerank.protocol.response import HitsAnswer
+from es_rerank.protocol.retrievers import Json
 from es_rerank.searching.answers import Answer, Forward, held
 from es_rerank.searching.concurrency import a_few_at_a_time
 from es_rerank.searching.reranking import Reranking, never_fatal

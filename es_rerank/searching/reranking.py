@@ -25,7 +25,8 @@ from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import diversified
 from es_rerank.pipeline.reranker import Job, Reranker
 from es_rerank.pipeline.window import Window
-from es_rerank.protocol.body import Assignment, Body
+from es_rerank.protocol.body import Body
+from es_rerank.protocol.directions import Assignment
 from es_rerank.protocol.errors import HttpError, bad_request
 from es_rerank.protocol.fields import TextFields
 from es_rerank.protocol.options import MAX_DEADLINE_MS, Options, read_options
@@ -114,11 +115,10 @@ class Reranking:
         deadline_ms = _first(options.deadline_ms, pipeline.deadline_ms, settings.deadline_ms)
         return Request(name, pipeline, window, min(deadline_ms, MAX_DEADLINE_MS) / 1000, options)
 
-    def require_on(self, call: Call, index: str, body: Body) -> None:
-        """An experiment's `off` is not enough: a syntax that works without it must work with it."""
+    def is_on(self, call: Call, index: str, body: Body) -> bool:
+        """Also in an experiment's `off`, which must not break a syntax that works without it."""
         either = body, replace(body, assignment=None)
-        if not any(self.choose(call, index, each).pipeline.stages for each in either):
-            raise skipped("pipeline_off")
+        return any(self.choose(call, index, each).pipeline.stages for each in either)
 
     async def plan(self, call: Call, index: str, params: dict[str, str], body: Body) -> Plan:
         """Raises KeepEngineOrder if the search should go to the engine as it is."""

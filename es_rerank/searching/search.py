@@ -1,16 +1,17 @@
 """`_search` and `_search/template`."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from es_rerank.engine.messages import Call, Refused, Reply
 from es_rerank.engine.upstream import Upstream
-from es_rerank.protocol import templates
+from es_rerank.protocol import extensions, templates
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
-from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
+from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
 from es_rerank.protocol.paths import read_params
 from es_rerank.protocol.presentation import Presentation
 from es_rerank.protocol.response import add_to_took
@@ -38,8 +39,8 @@ class SearchEndpoint:
                 if not is_template:
                     return await self._visited(call, index, body)
                 templates.require_known_params(read_params(call.query))
-                if not self.visits.are_logged:
-                    self.reranking.require_on(call, index, body)
+                if not (self.visits.are_logged or self.reranking.is_on(call, index, body)):
+                    raise skipped("pipeline_off")
                 rendered = await self.render(call, body)
                 plain = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
                 plain = plain.without(templates.IGNORED_PARAMS).with_body(rendered.encode())
@@ -48,35 +49,48 @@ class SearchEndpoint:
             return Forward(call, [reason.outcome])
 
     async def _visited(self, call: Call, index: str, given: Body) -> Answer:
-        body, visit = await self.visits.begin(call, index, read_params(call.query), given)
+        params = {}
+        with suppress(KeepEngineOrder):  # `ext.ubi` must be taken out in any case.
+            params = read_params(call.query)
+        body, visit = await self.visits.begin(call, index, params, given)
         if not visit:
             return await self.answer(call, index, body)
-        answer = await self.answer(call.with_body(body.encode()), index, body)
+        if visit.has_ubi:
+            call = call.with_body(body.encode())
+        answer = await self.answer(call, index, body)
         reply = await held(answer, self.upstream)
         page, outcome = self.visits.end(visit, reply.body, answer.outcomes[0])
         return Rewritten(reply, page, [outcome])
 
     async def answer(self, call: Call, index: str, body: Body) -> Answer:
         """`call` is what the engine gets if the search is not reranked."""
+        plain = call
         try:
             with never_fatal():
                 params = read_params(call.query)
                 search = translated(self.reranking, call, index, params, body)
                 if isinstance(search, Body) and search is not body:
-                    call = call.with_body(search.encode())
-                return await self._rerank(call, index, params, search)
+                    plain = call.with_body(search.encode())
+                return await self._rerank(plain, index, params, search)
         except KeepEngineOrder as reason:
-            return Forward(call, [reason.outcome])
+            if plain is call or not extensions.has_rerank(body):
+                return Forward(plain, [reason.outcome])
+            return await self._either(plain, call, reason.outcome)
         except Refused as refused:
-            return Rewritten(
-                refused.reply, refused.reply.body, [Outcome("skipped", "engine_error")]
-            )
+            return Rewritten.unchanged(refused.reply, Outcome("skipped", "engine_error"))
 
     async def render(self, call: Call, template: Body) -> Body:
         """The plain search that the template stands for."""
         asking = replace(call, method="POST", path="/_render/template", query="")
         rendering = await self.upstream.fetch(asking.with_json(template.encode()))
         return templates.rendered_search(template, rendering.body)
+
+    async def _either(self, plain: Call, original: Call, outcome: Outcome) -> Rewritten:
+        """An index's default search pipeline may be unable to do without `ext.rerank`."""
+        reply = await self.upstream.fetch(plain)
+        if reply.status != 200 and (own := await self.upstream.fetch(original)).status == 200:
+            return Rewritten.unchanged(own, skipped("engines_own").outcome)
+        return Rewritten.unchanged(reply, outcome)
 
     async def _rerank(
         self, call: Call, index: str, params: dict[str, str], search: Body | Tree

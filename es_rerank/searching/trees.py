@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 
 from es_rerank.engine.messages import Call, Reply
+from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.protocol.body import Body
 from es_rerank.protocol.leaves import Leaf, leaf_search, leaves_of, overall_search
 from es_rerank.protocol.outcome import Outcome, skipped
 from es_rerank.protocol.response import WidenedResponse
-from es_rerank.protocol.retrievers import Compound, Diversify, Reranker
+from es_rerank.protocol.retrievers import Compound, Diversify, TextSimilarity
 from es_rerank.protocol.search import Search, read_search
 from es_rerank.protocol.tree_page import Found, found_in, tree_page
 from es_rerank.protocol.values import ValueFields
@@ -41,12 +42,13 @@ async def run_tree(
     shared = tree.body.changed({}, without=["retriever"])
     page = read_search(tree.index, tree.params, shared, ["pit"], is_tree=True)
     leaves = list(leaves_of(tree.root, is_elasticsearch))
+    fields = _fields(reranking, tree.root, reranking.choose(call, tree.index, tree.body).pipeline)
     widenings = [
         widen(
             _search(page, leaf, leaves),
             leaf.window,
             NO_TEXT,
-            _fields(reranking, tree.root),
+            fields,
             is_elasticsearch,
         )
         for leaf in leaves
@@ -83,15 +85,18 @@ def _search_of(page: Search, body: Body) -> Search:
     return msgspec.structs.replace(page, body=body, start=0, size=0)
 
 
-def _fields(reranking: Reranking, root: Compound) -> ValueFields:
-    """Those that the retrievers name, and those that a pipeline of the settings may read."""
-    texts = {each.field: None for each in root.walk() if isinstance(each, Reranker)}
-    for pipeline in reranking.settings.pipelines.values() if texts else ():
-        texts |= dict.fromkeys(pipeline.value_fields.dates)
+def _fields(reranking: Reranking, root: Compound, own: Pipeline) -> ValueFields:
+    """Those that the retrievers name, and those that their pipelines read."""
     vectors = {each.field for each in root.walk() if isinstance(each, Diversify)}
     if len(vectors) > 1:
         raise skipped("retriever")
-    return ValueFields(vector=next(iter(vectors), None), others=tuple(texts))
+    fields = ValueFields(vector=next(iter(vectors), None))
+    for each in root.walk():
+        if isinstance(each, TextSimilarity):
+            name = each.inference_id
+            pipeline = own if name is None else reranking.settings.scorer_named(name)[1]
+            fields = fields.merged(ValueFields(others=(each.field,))).merged(pipeline.value_fields)
+    return fields
 
 
 async def _all(*sending: Awaitable[Reply]) -> list[Reply]:

@@ -1,6 +1,7 @@
 """Records on their way to the engine, on a local disk so that a crash loses none."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,10 +37,15 @@ class Spool:
                 raise Problem(f"{self.path} is full of records that the engine has not taken.")
             db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, NULL)", records)
 
-    def oldest(self, count: int) -> list[Record]:
-        waiting = "SELECT id, kind, document FROM records WHERE refusal IS NULL"
-        with self._database.transaction() as db:
-            return [Record(*row) for row in db.execute(f"{waiting} ORDER BY rowid LIMIT {count}")]
+    def oldest(self, size: int) -> list[Record]:
+        """Until they come to so many bytes."""
+        waiting = "SELECT id, kind, document FROM records WHERE refusal IS NULL ORDER BY rowid"
+        records = list[Record]()
+        with self._database.transaction() as db, closing(db.execute(waiting)) as rows:
+            while size > 0 and (row := rows.fetchone()):
+                records.append(Record(*row))
+                size -= len(records[-1].document)
+        return records
 
     def settle(self, delivered: Sequence[str], refused: dict[str, str]) -> None:
         """Those that the engine will never take are kept, with its reason, but not sent again."""

@@ -16,7 +16,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _ROUND_SECONDS = 0.5
-_BATCH = 500
+_BATCH_BYTES = 2**19
 _MAX_UNWRITTEN_BYTES = 32 * 2**20
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Journal:
                 if not has_retried:  # The indices may have been put right since the last run.
                     await self._on_disk(self._spool.retry_refused)
                     has_retried = True
-                waiting = await self._on_disk(self._spool.oldest, _BATCH)
+                waiting = await self._on_disk(self._spool.oldest, _BATCH_BYTES)
                 # Before each batch, which would bring a deleted index back without its mapping.
                 if waiting or not has_indices:
                     await self._records.create_indices()
@@ -98,7 +98,8 @@ class Journal:
             except Problem as problem:
                 self._breakers[1].failed(problem)
                 waiting = []
-            await asyncio.sleep(0 if len(waiting) == _BATCH else _ROUND_SECONDS)
+            is_behind = sum(len(record.document) for record in waiting) >= _BATCH_BYTES
+            await asyncio.sleep(0 if is_behind else _ROUND_SECONDS)
 
     async def _send(self, waiting: list[Record]) -> None:
         delivered, refused = await self._records.deliver(waiting)

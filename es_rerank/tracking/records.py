@@ -34,6 +34,10 @@ _REQUEST_SECONDS = 60
 _REFUSED_FOR_GOOD = 400
 
 
+class _TooLarge(Problem):
+    pass
+
+
 class Stored(NamedTuple):
     state: State
     version: str
@@ -82,7 +86,7 @@ class Records:
         for kind in KINDS:
             path = f"/{self._prefix}_{kind}"
             status, mapped = await self._send(
-                "GET", f"{path}/_mapping/field/query_id", allowed=(200, 404)
+                "GET", f"{path}/_field_caps?fields=query_id", allowed=(200, 404)
             )
             if b'"text"' in mapped:
                 raise Problem(
@@ -102,7 +106,14 @@ class Records:
             % (self._prefix.encode(), each.kind.encode(), each.id.encode(), each.document)
             for each in records
         )
-        bulk = await self._ask(_Bulk, "POST", "/_bulk", b"".join(lines))
+        try:
+            bulk = await self._ask(_Bulk, "POST", "/_bulk", b"".join(lines))
+        except _TooLarge:
+            if len(records) == 1:
+                return [], {records[0].id: "too_large"}
+            half = len(records) // 2
+            first, second = await self.deliver(records[:half]), await self.deliver(records[half:])
+            return first[0] + second[0], first[1] | second[1]
         items = {r.id: item["create"] for r, item in zip(records, bulk.items, strict=True)}
         delivered = [id_ for id_, item in items.items() if item.status in (201, 409)]
         causes = {id_: str(item.error.get("type")) for id_, item in items.items() if item.error}
@@ -174,7 +185,8 @@ class Records:
             raise Problem(str(error) or "The engine took too long.") from None
         if reply.status not in allowed:
             advice = " Check `events_authorization`." if reply.status in (401, 403) else ""
-            raise Problem(f"The engine answered {method} {path} with {reply.status}.{advice}")
+            kind = _TooLarge if reply.status == 413 else Problem
+            raise kind(f"The engine answered {method} {path} with {reply.status}.{advice}")
         return reply.status, reply.body
 
 

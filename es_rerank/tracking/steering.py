@@ -13,6 +13,7 @@ from es_rerank.feedback import decisions
 from es_rerank.feedback.experiments import Experiment, Rollout, State, Tune
 from es_rerank.feedback.impressions import Phases
 from es_rerank.feedback.report import ExperimentReport, report
+from es_rerank.protocol.paths import covers
 from es_rerank.settings import Settings
 from es_rerank.tracking.records import Records, Stored, of_run
 
@@ -37,11 +38,23 @@ def runs_of(settings: Settings) -> list[Run]:
 
 class Steering:
     def __init__(self, settings: Settings, records: Records) -> None:
-        self.runs = runs_of(settings)
+        self.configure(settings)
         self._records = records
         self._stored: dict[str, Stored] = {}
         self._breaker = Breaker("experiments")
         self._tasks = [asyncio.create_task(work) for work in (self._poll(), self._judge())]
+
+    def configure(self, settings: Settings) -> None:
+        self._settings, self.runs = settings, runs_of(settings)
+
+    def run_for(self, index: str) -> Run | None:
+        """An index that has a pipeline of its own takes part only if an experiment names it."""
+        is_set_apart = self._settings.for_index(index).pipeline is not None
+        for run in self.runs:
+            pattern = run.experiment.index
+            if covers(pattern, index) and not (is_set_apart and pattern == "*"):
+                return run
+        return None
 
     def state_of(self, run: Run) -> State | None:
         """None until the engine has said: it may have been rolled back before this start."""

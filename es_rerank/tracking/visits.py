@@ -14,10 +14,11 @@ from es_rerank import metrics
 from es_rerank.engine.messages import Call
 from es_rerank.engine.upstream import Upstream
 from es_rerank.feedback.experiments import Interleave, State, Tune
-from es_rerank.protocol.body import UNREADABLE, Assignment, Body, decode_members
+from es_rerank.protocol.body import UNREADABLE, Body, decode_members
+from es_rerank.protocol.directions import Assignment
 from es_rerank.protocol.options import read_options
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome
-from es_rerank.protocol.paths import index_names, index_path, matches
+from es_rerank.protocol.paths import index_path
 from es_rerank.protocol.query_text import MAX_QUERY_CHARS, read_q, read_query
 from es_rerank.protocol.response import Hit
 from es_rerank.protocol.search import read_page
@@ -67,8 +68,7 @@ class Visits:
         if isinstance(ext, dict) and has_ubi:
             if not self._journal and await self._is_the_engines(call, index):
                 return body, None
-            asked, others = read_asked(ext["ubi"]), {k: v for k, v in ext.items() if k != "ubi"}
-            body = body.changed({"ext": others} if others else {}, without=["ext"])
+            asked, body = read_asked(ext["ubi"]), body.without_extensions(["ubi"])
         options, attributes = read_options(call.own_headers, body), asked.query_attributes
         units = {
             "user": options.user or attributes.get("user_id") or asked.client_id,
@@ -80,7 +80,7 @@ class Visits:
         asked.query_id = asked.query_id or str(uuid.uuid4())
 
         name = trial = None
-        if options.pipeline is None and (run := self._run_for(index)):
+        if options.pipeline is None and self._steering and (run := self._steering.run_for(index)):
             assignment, trial = self._assign(run, units[run.experiment.unit], asked.user_query)
             name, body = run.name, replace(body, assignment=assignment)
         start, size = 0, 1
@@ -114,11 +114,6 @@ class Visits:
         is_pretty = answer.startswith(b"{\n")
         return msgspec.json.format(encoded, indent=2) + b"\n" if is_pretty else encoded, outcome
 
-    def _run_for(self, index: str) -> Run | None:
-        names = index_names(index or "_all")
-        runs = self._steering.runs if self._steering else ()
-        return next((r for r in runs if all(matches(r.experiment.index, n) for n in names)), None)
-
     def _assign(self, run: Run, unit: object, query: str) -> tuple[Assignment, Trial | None]:
         """Whoever takes no part gets the control, or what the experiment has arrived at."""
         assert self._steering
@@ -143,7 +138,8 @@ class Visits:
         if self._engine_logs is None:
             asking = replace(call.get(f"{index_path(index or '_all')}/_search"), method="POST")
             reply = await self._upstream.fetch(asking.with_body(b'{"size":0,"ext":{"ubi":{}}}'))
-            self._engine_logs = {200: True, 400: False}.get(reply.status)
+            if reply.status == 200 or (reply.status == 400 and b"[ubi]" in reply.body):
+                self._engine_logs = reply.status == 200
         return bool(self._engine_logs)
 
 

@@ -55,6 +55,10 @@ def test_without_logging_a_search_still_gets_its_id_and_nothing_is_kept(engine, 
     tagged = proxy.search(library, {"query": QUERY, "ext": {"ubi": {}}})
     uuid.UUID(tagged.json["ext"]["ubi"]["query_id"])
     assert (tagged.outcome, tagged.hits) == (plain.outcome, plain.hits)
+    assert proxy.search(library, {"ext": {"ubi": {}}}, "?size=1&size=1").status == (
+        engine.search(library, {}, "?size=1&size=1").status
+    )
+    assert proxy.msearch([{"index": library}, {"size": 0, "ext": {"ubi": {}}}] * 201).status == 200
     assert post(proxy, click()).status == 403
     assert not list(proxy.cache.glob("spool*"))
     assert proxy.search(library, {"ext": {"ubi": {"client_id": 5}}}).status == 400
@@ -168,3 +172,11 @@ def test_an_index_that_is_deleted_comes_back_with_its_mapping(engine, logging, e
     eventually(lambda: "query_id as text" in proxy.log.read_text())
     engine.send("DELETE", index)
     assert stored(engine, events_prefix, "events", 1) == [click()]
+
+
+def test_a_gateways_limit_on_size_holds_up_no_other_event(engine, logging, events_prefix):
+    front, proxy = logging
+    front.fault = lambda request, handler: len(request.body) > 2000 and answer(handler, 413)
+    post(proxy, [click(note="x" * 2000), *(click(rank=rank) for rank in range(50))])
+    assert len(stored(engine, events_prefix, "events", 50)) == 50
+    eventually(lambda: "too_large" in proxy.log.read_text())

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.integration.library import QUERY, SIZE
+from tests.support.front import answer, in_front_of
 from tests.support.http import walk
+from tests.support.processes import serving
 
 TEXTS = ["dog food for sale", "dog food for sale today", "dog food for sale here", "dog training"]
 DOG_FOOD = {"match": {"text": "dog food"}}
@@ -77,3 +79,15 @@ def test_a_request_that_names_a_search_pipeline_is_the_engines(engine, proxy, of
     body = {"query": DOG_FOOD, "ext": {"rerank": {"query_context": {"query_text": "a"}}}}
     ours, theirs = (each.search(offers, body, "?search_pipeline=own") for each in (proxy, engine))
     assert (ours.outcome, ours.untimed) == ("skipped; reason=engines_own", theirs.untimed)
+
+
+def test_an_index_whose_own_pipeline_needs_the_extension_gets_it(engine, warm_cache, library):
+    def needing(request, handler):
+        if request.path.endswith("/_search"):
+            return answer(handler, 200 if b"query_context" in request.body else 500)
+
+    with in_front_of(engine.url) as front, serving(front.url, warm_cache()) as proxy:
+        front.fault = needing
+        ext = {"rerank": {"query_context": {"query_text": "rivers"}}}
+        ours = proxy.search(library, {"query": QUERY, "ext": ext})
+    assert (ours.status, ours.outcome) == (200, "skipped; reason=engines_own")

@@ -62,6 +62,11 @@ def test_the_indexs_vectors_are_used_instead_of_embedding(
     )
     misfit = held.search(index, body | {"ext": {"es_rerank": {"query_vector": [1, 2]}}})
     assert misfit.outcome == "skipped; reason=no_index_vectors"
+    options = {"retriever": {"standard": {}}, "field": "title", "inference_text": "a puppy"}
+    tree = held.search(
+        index, {"retriever": {"text_similarity_reranker": options}, "_source": False}
+    )
+    assert tree.outcome.startswith("applied; pipeline=held")
     assert stored(configured.cache) == 0
 
 

@@ -318,3 +318,11 @@ def test_every_form_in_one_msearch(proxy, pets, library):
     assert together.outcome == ", ".join(each.outcome for each in alone)
     for response, expected in zip(together.untimed[1]["responses"], alone, strict=True):
         assert response == {"status": expected.status} | expected.untimed[1]
+
+
+def test_a_tree_that_is_the_engines_affects_its_msearch_as_it_would_there(engine, proxy, library):
+    tree = {"retriever": rrf(standard(RIVERS), standard(BIRDS)), "stored_fields": "_none_"}
+    lines = [{"index": library}, tree, {"index": library}, {"query": RIVERS}]
+    ours, theirs = proxy.msearch(lines), engine.msearch(lines)
+    assert ours.status == theirs.status
+    assert ours.status != 200 or ours.outcome.endswith("applied; pipeline=default; window=100")

@@ -32,7 +32,13 @@ def two_nodes(_two_nodes):
     proxy, *nodes = _two_nodes
     for node in nodes:
         node.fault = None
-    eventually(lambda: not proxy.metric("breaker_open", part="engine"))
+        node.requests.clear()
+
+    def both_are_used():
+        proxy.get("/_cat")
+        return all(any(each.path == "/_cat" for each in node.requests) for node in nodes)
+
+    eventually(both_are_used)
     for node in nodes:
         node.requests.clear()
     return _two_nodes
@@ -164,3 +170,10 @@ def test_a_caller_that_hangs_up_cancels_its_search(fronted, library):
     assert was_cancelled.wait(10)
     assert proxy.metric("queue_depth", queue="searches") == 0
     assert sum("_search" in request.path for request in front.requests) == 1
+
+
+def test_a_slow_search_raises_no_alarm_about_its_node(engine, warm_cache, library):
+    with in_front_of(engine.url) as front, serving(front.url, warm_cache(), IMPATIENT) as proxy:
+        front.fault = lambda request, _: "_search" in request.path and time.sleep(1.5)
+        assert proxy.search(library, unseen_search()).status == 504
+        assert "Cannot reach" not in proxy.log.read_text()

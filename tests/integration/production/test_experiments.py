@@ -190,6 +190,17 @@ def test_templates_and_rank_eval_follow_a_rollout(engine, experiment, library):
         assert [hit["hit"]["_id"] for hit in details["hits"]] == served.ids
 
 
+def test_an_experiment_leaves_alone_what_it_does_not_cover(engine, experiment, library):
+    split = 'type = "split", pipelines = ["same", "reverse"]'
+    with experiment(split, f'indices.{library}.pipeline = "off"') as proxy:
+        assert set(outcomes(proxy, library, 5)) == {"skipped; reason=pipeline_off"}
+    with experiment(split) as proxy:
+        in_url = (
+            f"/{library}/_search?source=%7B%22size%22:3%7D&source_content_type=application/json"
+        )
+        assert len(proxy.using({"X-Rerank-User": "a"}).get(in_url).hits) == 3
+
+
 def test_a_search_counts_once_with_all_of_its_pages(experiment, library):
     def search(user, action=None, params="", **more):
         body = {"query": QUERY, "ext": {"ubi": {"client_id": str(user)}}} | more

@@ -127,3 +127,15 @@ def test_a_model_is_swapped_in_without_a_restart_and_only_if_it_wins(
         model.write_text("{")
         eventually(lambda: is_good() and "goes on serving" in proxy.log.read_text())
     assert "cannot read" in command(*unlabelled).stderr
+
+
+def test_hits_without_text_or_source_do_not_stop_training(engine, new_index, warm_cache, tmp_path):
+    documents = [{"body": each["body"], "sku": "a"} for each in corpus.documents()][:20]
+    index = new_index([*documents, {"sku": "b"}], {"sku": {"type": "keyword"}})
+    (tmp_path / "queries.txt").write_text("\n".join(QUERIES))
+    either = {"bool": {"must": {"match_all": {}}, "should": {"match": {"body": "{{query}}"}}}}
+    (tmp_path / "search.json").write_text(json.dumps({"query": either, "_source": False}))
+    files = "--queries", tmp_path / "queries.txt", "--search", tmp_path / "search.json"
+    where = "--index", index, "--upstream", engine.url, "--output", tmp_path / "model.json"
+    told = run(warm_cache(), "train", *files, *where)
+    assert "Wrote version 1" in told.stdout, told.stderr
