@@ -1,4 +1,4 @@
-"""Ten minutes of searches, with faults injected in turn: `python -m tests.soak COLLECTION`.
+"""Ten minutes of searches, with two rounds of faults: `python -m tests.soak COLLECTION`.
 
 Two proxies run side by side. One has local models and the embedded store, and the other has
 Redis and a remote cross-encoder. Both reach the engine by two nodes, of which one is a relay that
@@ -27,7 +27,7 @@ from tests.support.servers import KeyValueServer, free_port
 
 DEADLINE_MS, ALLOWANCE_MS = 200, 50
 RATES = {"local": 20, "shared": 10, "best": 1}
-# Its caches fill within the first minutes, and must then stop growing.
+# Its caches fill in the first round, and memory must not grow in the second.
 COMMON = "memory_max_mb = 16\n"
 SHARED = """
 [pipelines.quick_best]
@@ -114,13 +114,13 @@ def faults(local, shared, redis, scorer, relay):
 
 async def soak(traffics, phases, proxies, seconds):
     """Each fault lasts for two thirds of its turn, and the rest is for recovery."""
-    everything, memory, turn = [], [], seconds / len(phases)
+    everything, memory, turn = [], [], seconds / len(phases) / 2
 
     async def inject(start, end):
         async with between(start, end):
             await asyncio.sleep(turn * 2 / 3)
 
-    for name, fault in phases.items():
+    for name, fault in [*phases.items()] * 2:
         streams = (traffic.steady(RATES[kind], turn) for kind, traffic in traffics.items())
         *results, _ = await asyncio.gather(*streams, inject(*fault))
         everything += (samples := [sample for result in results for sample in result])
@@ -129,11 +129,11 @@ async def soak(traffics, phases, proxies, seconds):
 
     failed = sum(sample.status != 200 for sample in everything)
     growth = max(
-        last / middle for last, middle in zip(memory[-1], memory[len(memory) // 2], strict=True)
+        last / middle for last, middle in zip(memory[-1], memory[len(phases) - 1], strict=True)
     )
     print(f"{len(everything)} searches, {failed} failed. p99 beside the engine's time: ", end="")
-    print(f"{own_p99(everything):.0f} ms. Memory grew {growth - 1:.0%} in the second half.")
-    return not failed and own_p99(everything) <= DEADLINE_MS + ALLOWANCE_MS and growth < 1.15
+    print(f"{own_p99(everything):.0f} ms. Memory grew {growth - 1:.0%} in the second round.")
+    return not failed and own_p99(everything) <= DEADLINE_MS + ALLOWANCE_MS and growth < 1.05
 
 
 def own_p99(samples):

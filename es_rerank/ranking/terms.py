@@ -19,7 +19,7 @@ from es_rerank.ranking.arrays import Floats, Indices
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _CACHED_TERMS = 2_000_000
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"\w{1,100}")
 _STOP_WORDS = frozenset(
     """a an and are as at be but by for from has have how if in into is it no not of on or such
     that the their then there these they this to was were what when where which who why will
@@ -38,7 +38,11 @@ def terms(text: str) -> list[str]:
     return found + [_stem(word) for word in _WORD.findall(text) if word not in _STOP_WORDS]
 
 
-@cached(LRUCache(_CACHED_TERMS, lambda entry: len(entry[0]) + 20), lock=Lock())
+@cached(
+    LRUCache(_CACHED_TERMS, lambda entry: len(entry[0]) + 30),
+    key=lambda text: (hash(text), len(text)),  # The text itself may be far larger than its counts.
+    lock=Lock(),
+)
 def term_counts(text: str) -> tuple[NDArray[np.int64], Floats]:
     """The hash of each distinct term, and how often it occurs."""
     counts = Counter(terms(text))
