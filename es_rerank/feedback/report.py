@@ -6,7 +6,7 @@ import msgspec
 
 from es_rerank.feedback.decisions import ALPHA, has_events, has_skewed_split
 from es_rerank.feedback.experiments import Experiment, Interleave, State
-from es_rerank.feedback.impressions import LOWER_IS_BETTER, METRICS, Group, Phases
+from es_rerank.feedback.impressions import FROM_EVENTS, LOWER_IS_BETTER, METRICS, Group, Phases
 from es_rerank.feedback.sequential import Estimate, difference, mean
 
 FORMAT_VERSION = 1
@@ -65,10 +65,16 @@ def report(name: str, experiment: Experiment, state: State, phases: Phases) -> E
 def _phase(experiment: Experiment, number: int, groups: Mapping[int, Group]) -> PhaseReport:
     rates = {variant: group.rates() for variant, group in sorted(groups.items())}
     alpha = ALPHA / max(len(groups) - 1, 1)
+    # An event that nobody sends is no evidence of a rate of zero.
+    reported = [
+        metric
+        for metric in METRICS
+        if metric not in FROM_EVENTS or any(own[metric].any() for own in rates.values())
+    ]
     variants = []
     for variant, own in rates.items():
         metrics: dict[str, Measure] = {}
-        for metric in METRICS:
+        for metric in reported:
             if found := mean(own[metric], ALPHA):
                 measure = metrics[metric] = Measure(*found)
                 if (

@@ -95,7 +95,7 @@ class Contest(NamedTuple):
 
     @property
     def is_won(self) -> bool:
-        return self.after > self.before + 1e-6
+        return self.after > self.before + 1e-4
 
     def __str__(self) -> str:
         figures = f"{self.before:.4f} before, {self.after:.4f} after (p = {self.p:.2f})"

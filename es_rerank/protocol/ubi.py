@@ -130,7 +130,8 @@ def read_events(data: bytes) -> list[tuple[Event, str, bytes]]:
     events = []
     for number, raw in enumerate(raws, start=1):
         try:
-            event = msgspec.json.decode(raw, type=Event)
+            # A page's attributes are text, so its numbers often come in quotes.
+            event = msgspec.json.decode(raw, type=Event, strict=False)
             document = msgspec.json.encode(msgspec.json.decode(raw), order="sorted")
         except UNREADABLE as error:
             raise bad_request(f"event {number}: {error}. None has been stored.") from None

@@ -197,5 +197,5 @@ def of_run(run: str) -> list[Any]:
 def _converted(document: Document, type_: type[T]) -> T | None:
     """Other programs may write to these indices too."""
     with suppress(msgspec.ValidationError):
-        return msgspec.convert(document, type_)
+        return msgspec.convert(document, type_, strict=False)
     return None

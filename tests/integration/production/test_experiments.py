@@ -74,7 +74,7 @@ def test_a_split_is_the_same_on_each_replica_and_finds_the_better(
         eventually(
             lambda: (
                 [
-                    v["metrics"]["ctr"]["verdict"]
+                    v["metrics"].get("ctr", {}).get("verdict")
                     for p in trial(two)["phases"]
                     for v in p["variants"]
                 ]
@@ -205,7 +205,7 @@ def test_a_search_counts_once_with_all_of_its_pages(experiment, library):
     def search(user, action=None, params="", **more):
         body = {"query": QUERY, "ext": {"ubi": {"client_id": str(user)}}} | more
         query_id = proxy.search(library, body, params).json["ext"]["ubi"]["query_id"]
-        where = {"object": {"object_id": "sku"}, "position": {"ordinal": 2}}
+        where = {"object": {"object_id": "sku"}, "position": {"ordinal": "2"}}
         event = {"action_name": action, "timestamp": "2030-01-01", "event_attributes": where}
         if action:
             proxy.send("POST", "/_rerank/events", event | {"query_id": query_id})
