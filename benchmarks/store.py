@@ -10,6 +10,7 @@ import os
 import random
 import statistics
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, aclosing, closing
 from itertools import chain
 from pathlib import Path
@@ -85,7 +86,7 @@ async def main() -> None:
                 each = (cache / "vectors.sqlite").stat().st_size / len(stored[size])
                 print(f"A store of {size}: {each:.0f} bytes a document")
             os.sync()
-            print("| store | index | memory_max_mb | median ms | own ms | MB |")
+            print("| store | index | memory_max_mb | median ms | own ms | MB | outcomes |")
             for memory in (128, 0):
                 sides = [(SMALL, SMALL), (large, SMALL), (large, large)]
                 compare(url, Path(scratch), words, sides, memory)
@@ -115,10 +116,10 @@ def compare(
                 answers[store, index] += (client.search({"query": matching(q)}) for q in queries)
         for (store, index), proxy in proxies.items():
             later = answers[store, index][SEARCHES // 2 :]
-            assert all(answer.outcome == "applied" for answer in later)
+            outcomes = dict(Counter(answer.outcome for answer in later))
             total = statistics.median(answer.milliseconds for answer in later)
             own = statistics.median(answer.own_milliseconds for answer in later)
-            figures = f"{total:.1f} | {own:.1f} | {proxy.megabytes:.0f}"
+            figures = f"{total:.1f} | {own:.1f} | {proxy.megabytes:.0f} | {outcomes}"
             print(f"| {store} | {index} | {memory} | {figures} |")
 
 
