@@ -54,15 +54,8 @@ def fill_store(cache: Path, texts: list[str]) -> None:
     ]
     with closing(open_store(Settings(cache_dir=str(cache)))) as store:
         for start in range(0, len(texts), len(samples)):
-            store.put(
-                [
-                    *zip(
-                        map(embedder.key, texts[start : start + len(samples)]),
-                        samples,
-                        strict=False,
-                    )
-                ]
-            )
+            keys = map(embedder.key, texts[start : start + len(samples)])
+            store.put([*zip(keys, samples, strict=False)])
 
 
 async def main() -> None:
@@ -87,16 +80,18 @@ async def main() -> None:
                 print(f"A store of {size}: {each:.0f} bytes a document")
             os.sync()
             print("| store | index | memory_max_mb | median ms | own ms | MB | outcomes |")
-            for memory in (128, 0):
-                sides = [(SMALL, SMALL), (large, SMALL), (large, large)]
-                compare(url, Path(scratch), words, sides, memory)
+            # The first pass over a new file is slower under either setting, so it is repeated.
+            for memory in (128, 128, 0):
+                compare(url, Path(scratch), words, memory, chance)
 
 
 def compare(
-    url: str, scratch: Path, words: dict[int, list[str]], sides: list[tuple[int, int]], memory: int
+    url: str, scratch: Path, words: dict[int, list[str]], memory: int, chance: random.Random
 ) -> None:
     """Each side is the size of a store and that of an index. They take turns."""
-    chance, answers = random.Random(memory), {side: list[Answer]() for side in sides}
+    large = max(words)
+    sides = [(SMALL, SMALL), (large, SMALL), (large, large)]
+    answers = {side: list[Answer]() for side in sides}
     with ExitStack() as stack:
         proxies = {}
         for store, index in sides:
@@ -106,7 +101,7 @@ def compare(
             }
             proxies[store, index] = stack.enter_context(harness.proxy_process(url, **variables))
         # As on a machine that has room for it in the file cache.
-        with (scratch / str(max(words)) / "vectors.sqlite").open("rb") as file:
+        with (scratch / str(large) / "vectors.sqlite").open("rb") as file:
             while file.read(2**24):
                 pass
         for _ in range(SEARCHES // 100):
