@@ -146,8 +146,8 @@ async def rerank_texts(
         safeguards.check_query(query)
         await reranker.models.load(pipeline)
         result = await reranker.rank(reranker.begin(pipeline, query, NO_DEADLINE_SECONDS), window)
-        if result.fallback and isinstance(result.fallback.__cause__, Problem):
-            raise result.fallback.__cause__
+        if result.load_problem:
+            raise Problem(result.load_problem)
         order, final = given[result.ranking.order], result.ranking.scores
         outcome = result.outcome(name, len(texts))
     except KeepEngineOrder as reason:

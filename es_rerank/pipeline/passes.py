@@ -11,7 +11,7 @@ from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.presets import Choice
 from es_rerank.pipeline.stages.stage import stage_parts
 from es_rerank.pipeline.window import PairScores, Window
-from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
+from es_rerank.protocol.outcome import Outcome, skipped
 from es_rerank.protocol.values import as_timestamp, as_vector
 from es_rerank.ranking.arrays import Floats
 from es_rerank.ranking.fusion import sigmoid
@@ -33,20 +33,21 @@ class Result(msgspec.Struct, frozen=True):
     why_cold: str = "cold_documents"
     why_unscored: str | None = None
     why_no_pictures: str | None = None
-    fallback: KeepEngineOrder | None = None
-    """Why the hits were ranked by their words instead."""
+    why_by_words: str | None = None
+    load_problem: str | None = None
+    """If that is because the embedder could not be loaded, the message."""
 
     @property
     def is_complete(self) -> bool:
-        return not (self.cold or self.unscored or self.why_no_pictures or self.fallback)
+        return not (self.cold or self.unscored or self.why_no_pictures or self.why_by_words)
 
     def outcome(self, pipeline: str, window: int, note: str | None = None) -> Outcome:
         applied = Outcome("applied", None, pipeline, self.choice, window, note=self.note or note)
         if self.is_complete:
             return applied
         partly = replace(applied, status="degraded")
-        if self.fallback:
-            return replace(partly, reason=self.fallback.outcome.reason, fallback="lexical")
+        if self.why_by_words:
+            return replace(partly, reason=self.why_by_words, fallback="lexical")
         if self.cold:
             return replace(partly, reason=self.why_cold, ranked=self.ranked)
         return replace(

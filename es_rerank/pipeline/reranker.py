@@ -105,6 +105,9 @@ class Reranker:
                     async for better in self._passes(job, window, clock):
                         result = better
                 except KeepEngineOrder as reason:
+                    # Reading the words costs more than using vectors, so under load few may.
+                    if reason.outcome.status != "degraded" or self._fallbacks >= _MAX_FALLBACKS:
+                        raise
                     result = await self._by_words(job, window, reason)
         if result is None:
             raise degraded("deadline")
@@ -203,15 +206,14 @@ class Reranker:
         return "cross_encoder_failed" if has_failed else "cross_encoder_deadline"
 
     async def _by_words(self, job: Job, window: Window, reason: KeepEngineOrder) -> Result:
-        """Reading the words costs more than using vectors, so under load few searches may."""
-        if reason.outcome.status != "degraded" or self._fallbacks >= _MAX_FALLBACKS:
-            raise reason
         self._fallbacks += 1
         try:
             result = await self._pass(BUILT_IN["lexical"], window, job.query)
         finally:
             self._fallbacks -= 1
-        return replace(result, fallback=reason)
+        # Not the exception, whose frames would hold the result, and so the hits, in a cycle.
+        problem = reason.__cause__ and str(reason.__cause__)
+        return replace(result, why_by_words=reason.outcome.reason, load_problem=problem)
 
     async def _pass(
         self, pipeline: Pipeline, window: Window, query: QueryText | None = None

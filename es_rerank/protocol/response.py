@@ -121,10 +121,8 @@ class WidenedResponse:
             }
             shards = msgspec.json.decode(self._members["_shards"], type=_Shards)
         except (*UNREADABLE, KeyError):
-            failed = degraded("widening_failed")
-            if _REJECTED.search(data[-50:]):
-                raise Rejected(failed.outcome) from None
-            raise failed from None
+            failure = Rejected if _REJECTED.search(data[-50:]) else KeepEngineOrder
+            raise failure(degraded("widening_failed").outcome) from None
         self.is_partial = (
             bool(shards.failed) or bytes(self._members.get("timed_out", b"")) == b"true"
         )

@@ -159,9 +159,9 @@ class Reranking:
             # Even under overload: the order that was served must be continued.
             return replace(plan, served=served)
         if not (seat := self.admission.admit(request.window, request.deadline_seconds)):
-            shed = degraded("overloaded")
-            self.orders.remember(key, ServedOrder(shed.outcome))
-            raise shed
+            shed = degraded("overloaded").outcome
+            self.orders.remember(key, ServedOrder(shed))
+            raise KeepEngineOrder(shed)
         if plan.search.start:
             return replace(plan, seat=seat)
         self.orders.expect(key, plan.patience)

@@ -13,6 +13,7 @@ from tests.support.http import Client
 
 COMMAND = [sys.executable, "-m", "es_rerank"]
 FAULTY_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("faulty.py"))]
+LITTERING_COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("littering.py"))]
 
 # `same` must give the engine's own answer; `reverse` shows whether hits are lost when they move.
 TEST_PIPELINES = """
@@ -81,7 +82,8 @@ def serving(upstream, cache, config="", command=COMMAND, **variables):
         client = Client(ready[1], Client(upstream or "").headers)
         client.process, client.log, client.cache = process, log, cache
         yield client
-        assert command is FAULTY_COMMAND or "Traceback" not in log.read_text(), log.read_text()
+        if command not in (FAULTY_COMMAND, LITTERING_COMMAND):
+            assert "Traceback" not in log.read_text(), log.read_text()
 
 
 def workers_of(process):
