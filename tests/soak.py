@@ -1,4 +1,4 @@
-"""Ten minutes of searches, with two rounds of faults: `python -m tests.soak COLLECTION`.
+"""Twenty minutes of searches, with two rounds of faults: `python -m tests.soak COLLECTION`.
 
 Two proxies run side by side. One has local models and the embedded store, and the other has
 Redis and a remote cross-encoder. Both reach the engine by two nodes, of which one is a relay that
@@ -27,7 +27,7 @@ from tests.support.servers import KeyValueServer, free_port
 
 DEADLINE_MS, ALLOWANCE_MS = 200, 50
 RATES = {"local": 20, "shared": 10, "best": 1}
-# Its caches fill in the first round, and memory must not grow in the second.
+# The caches fill in the first round, if that has ten minutes. Memory must not grow in the second.
 COMMON = "memory_max_mb = 16\n"
 SHARED = """
 [pipelines.quick_best]
@@ -143,7 +143,7 @@ def own_p99(samples):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("collection", type=Path, help="an English collection in BEIR's layout")
-    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seconds", type=float, default=1200)
     arguments = parser.parse_args()
     documents = read_corpus(arguments.collection / "corpus.jsonl")
     queries = harness.unseen_queries(documents, seed=0)
