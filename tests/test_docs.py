@@ -57,6 +57,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_name_headings_that_exist(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        text = (page.parent / (target or page.name)).read_text().lower()
+        headings = re.findall(r"^#+ (.*)", re.sub(r"[`',]", "", text), re.MULTILINE)
+        assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
 def test_deployment_files_set_valid_variables():
     compose, kubernetes = (
         yaml.safe_load((ROOT / "docker" / name).read_text())
