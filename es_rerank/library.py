@@ -25,8 +25,6 @@ from es_rerank.settings import Settings, load_settings
 
 T = TypeVar("T")
 
-# Nobody waits behind a library call, so every stage gets the time that it needs.
-
 
 class Ranked(NamedTuple):
     position: int

@@ -37,6 +37,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 NO_DEADLINE_SECONDS = 86_400
+"""For the library and training, which no search waits behind: every stage takes its time."""
 
 # Waiting stops at this share of the deadline, to leave time for the last pass.
 _WAITING_SHARE = 0.85

@@ -35,6 +35,11 @@ class Body(msgspec.Struct, frozen=True):
     def had_options(self) -> bool:
         return self.options is not msgspec.UNSET
 
+    @property
+    def extensions(self) -> dict[str, Any]:
+        """Empty if `ext` is absent, or is not an object."""
+        return ext if isinstance(ext := self.values.get("ext"), dict) else {}
+
     def encode(self, changes: dict[str, Any] | None = None) -> bytes:
         return msgspec.json.encode(self.members | (changes or {}))
 
@@ -47,7 +52,7 @@ class Body(msgspec.Struct, frozen=True):
         )
 
     def without_extensions(self, names: Container[str]) -> Self:
-        others = {name: value for name, value in self.values["ext"].items() if name not in names}
+        others = {name: value for name, value in self.extensions.items() if name not in names}
         return self.changed({"ext": others} if others else {}, without=["ext"])
 
 

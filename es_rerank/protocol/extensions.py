@@ -39,15 +39,11 @@ class _Mmr(msgspec.Struct, forbid_unknown_fields=True):
     explain: bool = False
 
 
-def has_rerank(body: Body) -> bool:
-    return isinstance(ext := body.values.get("ext"), dict) and "rerank" in ext
-
-
 def as_ordinary_search(body: Body, params: Mapping[str, str]) -> Body:
     """Raises KeepEngineOrder if the engine has been told to do the work itself."""
     if params.get("search_pipeline", body.values.get("search_pipeline", "_none")) != "_none":
         raise skipped("engines_own")
-    ext, wishes = body.values["ext"], Wishes()
+    ext, wishes = body.extensions, Wishes()
     if "rerank" in ext:
         wishes.query = _query_text(_convert(ext, "rerank", _Rerank).query_context, body.values)
     if "mmr" in ext:

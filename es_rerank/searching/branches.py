@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from es_rerank.engine.messages import Call
 from es_rerank.pipeline.pipelines import Pipeline
 from es_rerank.pipeline.stages.listwise import Mmr
 from es_rerank.pipeline.texts import judge, window_of_texts
-from es_rerank.protocol.body import Body, as_list
+from es_rerank.protocol.body import as_list
 from es_rerank.protocol.documents import document_text
 from es_rerank.protocol.errors import bad_request
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, degraded
@@ -30,7 +29,7 @@ from es_rerank.ranking.fusion import best_first, normalised
 from es_rerank.ranking.mmr import mmr
 from es_rerank.ranking.voting import reciprocal_rank_fusion
 from es_rerank.searching.admission import Seat
-from es_rerank.searching.reranking import Reranking, never_fatal
+from es_rerank.searching.reranking import Request, Reranking, never_fatal
 from es_rerank.storage.served import ServedOrder
 
 # A caller who names a reranker expects it to run, as the engine would have waited for it.
@@ -40,14 +39,12 @@ EXPLICIT_DEADLINE_MS = 2000
 class Branches:
     """For one request. Each model's order is remembered, so that later pages continue it."""
 
-    def __init__(
-        self, reranking: Reranking, call: Call, index: str, body: Body, key: bytes, is_first: bool
-    ) -> None:
+    def __init__(self, reranking: Reranking, request: Request, key: bytes, is_first: bool) -> None:
         self.found: dict[int, list[Found]] = {}
         """Each leaf's hits, by the id of its retriever."""
         self.has_cut = False
         """Whether a `min_score` has had its say."""
-        self._request = request = reranking.choose(call, index, body)
+        self._request = request
         self._reranking, self._key, self._is_first = (
             reranking,
             key + request.name.encode(),

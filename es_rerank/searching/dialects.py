@@ -22,8 +22,7 @@ def translated(
     reranking: Reranking, call: Call, index: str, params: dict[str, str], body: Body
 ) -> Body | Tree:
     """The same body if it is an ordinary search. Raises KeepEngineOrder if it is the engine's."""
-    ext = body.values.get("ext")
-    has_extension = isinstance(ext, dict) and not extensions.NAMES.isdisjoint(ext)
+    has_extension = not extensions.NAMES.isdisjoint(body.extensions)
     if not has_extension and "retriever" not in body.values:
         return body
     index = index or params.get("index", "")

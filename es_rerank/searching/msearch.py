@@ -69,12 +69,8 @@ class MsearchEndpoint:
     def _require_worth_rendering(self, call: Call, index: str, templates: list[Entry]) -> None:
         if len(templates) > MAX_WIDENED:
             raise skipped("too_large")
-        if not self.single.visits.are_logged and not any(
-            self.reranking.is_on(call, target_of(call, index, each.original)[0], each.body)
-            for each in templates
-            if each.body
-        ):
-            raise skipped("pipeline_off")
+        readable = ((target_of(call, index, t.original)[0], t.body) for t in templates if t.body)
+        self.single.require_worth_rendering(call, readable)
 
     async def _rendered(self, call: Call, template: Entry) -> Entry:
         if not template.body:

@@ -1,6 +1,7 @@
 """`_search` and `_search/template`."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from es_rerank.engine.messages import Call, Refused, Reply
 from es_rerank.engine.upstream import Upstream
-from es_rerank.protocol import extensions, templates
+from es_rerank.protocol import templates
 from es_rerank.protocol.body import Body, read_body
 from es_rerank.protocol.media import json_body, require_json_answer
 from es_rerank.protocol.outcome import KeepEngineOrder, Outcome, skipped
@@ -39,8 +40,7 @@ class SearchEndpoint:
                 if not is_template:
                     return await self._visited(call, index, body)
                 templates.require_known_params(read_params(call.query))
-                if not (self.visits.are_logged or self.reranking.is_on(call, index, body)):
-                    raise skipped("pipeline_off")
+                self.require_worth_rendering(call, [(index, body)])
                 rendered = await self.render(call, body)
                 plain = replace(call, path=call.path.rstrip("/").removesuffix("/template"))
                 plain = plain.without(templates.IGNORED_PARAMS).with_body(rendered.encode())
@@ -73,11 +73,17 @@ class SearchEndpoint:
                     plain = call.with_body(search.encode())
                 return await self._rerank(plain, index, params, search)
         except KeepEngineOrder as reason:
-            if plain is call or not extensions.has_rerank(body):
+            if plain is call or "rerank" not in body.extensions:
                 return Forward(plain, [reason.outcome])
             return await self._either(plain, call, reason.outcome)
         except Refused as refused:
             return Rewritten.unchanged(refused.reply, Outcome("skipped", "engine_error"))
+
+    def require_worth_rendering(self, call: Call, searches: Iterable[tuple[str, Body]]) -> None:
+        """Each is an index and a template. With none to log or rerank, the engine renders them."""
+        are_on = (self.reranking.is_on(call, index, body) for index, body in searches)
+        if not (self.visits.are_logged or any(are_on)):
+            raise skipped("pipeline_off")
 
     async def render(self, call: Call, template: Body) -> Body:
         """The plain search that the template stands for."""

@@ -42,15 +42,10 @@ async def run_tree(
     shared = tree.body.changed({}, without=["retriever"])
     page = read_search(tree.index, tree.params, shared, ["pit"], is_tree=True)
     leaves = list(leaves_of(tree.root, is_elasticsearch))
-    fields = _fields(reranking, tree.root, reranking.choose(call, tree.index, tree.body).pipeline)
+    request = reranking.choose(call, tree.index, tree.body)
+    fields = _fields(reranking, tree.root, request.pipeline)
     widenings = [
-        widen(
-            _search(page, leaf, leaves),
-            leaf.window,
-            NO_TEXT,
-            fields,
-            is_elasticsearch,
-        )
+        widen(_search(page, leaf, leaves), leaf.window, NO_TEXT, fields, is_elasticsearch)
         for leaf in leaves
     ]
     if len(leaves) > 1:
@@ -60,7 +55,7 @@ async def run_tree(
     key = hashlib.sha256(
         call.caller() + page.selection() + bytes(tree.body.members["retriever"])
     ).digest()
-    with Branches(reranking, call, tree.index, tree.body, key, page.start == 0) as branches:
+    with Branches(reranking, request, key, page.start == 0) as branches:
         branches.begin(sum(leaf.window for leaf in leaves))
         sending = (send(each.body, 2 * MAX_ANSWER_BYTES / len(widenings)) for each in widenings)
         replies = await _all(*sending)

@@ -60,15 +60,14 @@ class Visits:
         self, call: Call, index: str, params: Mapping[str, str], body: Body
     ) -> tuple[Body, Visit | None]:
         """The body without `ext.ubi`, and with the pipeline that an experiment gives it."""
-        ext = body.values.get("ext")
-        has_ubi = isinstance(ext, dict) and "ubi" in ext
+        has_ubi = "ubi" in body.extensions
         if not has_ubi and not (self._steering and self._steering.runs):
             return body, None
         index, asked = index or params.get("index", ""), Asked()
-        if isinstance(ext, dict) and has_ubi:
+        if has_ubi:
             if not self._journal and await self._is_the_engines(call, index):
                 return body, None
-            asked, body = read_asked(ext["ubi"]), body.without_extensions(["ubi"])
+            asked, body = read_asked(body.extensions["ubi"]), body.without_extensions(["ubi"])
         options, attributes = read_options(call.own_headers, body), asked.query_attributes
         units = {
             "user": options.user or attributes.get("user_id") or asked.client_id,
